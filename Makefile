@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# `make TORCH=torch==2.13.0 ...` picks a build of PyTorch.
+TORCH ?= torch
+
+.PHONY: demo test lint speed install
+
+demo: install
+	$(BIN)/textenv train generate --out runs/demo --overwrite --reward "validity + 0.1 * (guider + discriminator)" \
+		--width 128 --mle.steps 900 --discriminator-steps 50 --rl-steps 300
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+speed: install
+	$(BIN)/pip install --quiet --editable ".[speed]"
+	$(BIN)/textenv speed
+
+install: $(VENV)/installed
+
+$(VENV)/installed: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet "$(TORCH)"
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,7 @@
+"""Agents, and each method's training recipe."""
+
+from textenv.agents.guider_gan import PRESETS, GenerateSettings, train_generate
+from textenv.agents.pretraining import MleSettings
+from textenv.agents.reinforce import Reinforce, ReinforceSettings, Update
+
+__all__ = ["PRESETS", "GenerateSettings", "MleSettings", "Reinforce", "ReinforceSettings", "Update", "train_generate"]

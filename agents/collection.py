@@ -1,0 +1,116 @@
+"""Getting scored episodes out of an env: in one call where that is the same as stepping, and by stepping where not."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
+from torch import Tensor
+
+from textenv.agents.actor import Actor
+from textenv.decoding import decode
+from textenv.envs.single import TextEnv
+from textenv.envs.task import Task
+from textenv.envs.vector import TextVectorEnv
+from textenv.episodes import Episodes
+from textenv.errors import InputError
+from textenv.networks import Policy
+
+AnyEnv = gymnasium.Env[Any, Any] | VectorEnv
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """A batch of finished episodes, on the policy's device.
+
+    Attributes:
+        episodes: What the env holds, `max_length` wide.
+        actions: (B, T) what the policy chose. Only a wrapper can make it differ from `episodes.ids`.
+        latent: (B, latent_size) what the policy drew for each episode.
+        credits: By term, (B, T) what each token earned.
+        discounts: By term, its discount.
+    """
+
+    episodes: Episodes
+    actions: Tensor
+    latent: Tensor
+    credits: dict[str, Tensor]
+    discounts: dict[str, float]
+
+
+class Collector:
+    """Plays a policy in a textenv env, single or vector, bare or wrapped.
+
+    Attributes:
+        task: The env's task.
+        plugins: Every reward plug-in in the env.
+        whole: Whether episodes are sampled whole and scored in one call. Nothing of the user's may be in the way.
+    """
+
+    def __init__(self, env: AnyEnv) -> None:
+        base = getattr(env, "unwrapped", None)
+        parts = [part.unwrapped for part in base.envs] if isinstance(base, SyncVectorEnv) else [base]
+        tasks = [part.task for part in parts if isinstance(part, TextEnv | TextVectorEnv)]
+        if not tasks:
+            raise InputError(f"Expected a textenv env from gym.make or gym.make_vec (native or sync), not {env!r:.80}.")
+        self.task: Task = tasks[0]
+        self.plugins = list(dict.fromkeys(plugin for task in tasks for plugin in task.reward.plugins))
+        self.whole = _is_bare(env)
+        self.envs = env if isinstance(env, VectorEnv) else SyncVectorEnv([lambda: env])
+
+    def collect(self, policy: Policy, size: int, seed: int, *, group: int = 1, temperature: float = 1.0) -> Rollout:
+        """`size` episodes, or the next multiple of `num_envs` when stepping. The same `seed` gives the same prompts.
+
+        Whole episodes come in groups of `group` that share a prompt.
+        """
+        if not self.whole:
+            rounds = [self._play(policy, seed + first, temperature) for first in range(0, size, self.envs.num_envs)]
+            played, *tensors = zip(*rounds, strict=True)
+            actions, latent, paid = map(torch.cat, tensors)
+            return self._scored(Episodes.join(played), actions, latent, paid)
+        choices = np.random.default_rng(seed).integers(len(self.task.prompts), size=size).repeat(group)[:size]
+        latent = policy.prior(size) * (temperature > 0)
+        episodes = decode(policy, self.task.beginnings(choices).to(policy.device), latent, temperature=temperature)
+        return self._scored(episodes, episodes.ids, latent)
+
+    def _scored(self, episodes: Episodes, actions: Tensor, latent: Tensor, paid: Tensor | None = None) -> Rollout:
+        """The reward's terms, each with its discount. If wrappers made the env pay anything else, that is the term."""
+        scores = self.task.reward.score(episodes.to(self.task.device))
+        if paid is not None and not torch.allclose(scores.step_rewards.to(paid.device), paid, atol=1e-4):
+            return Rollout(episodes, actions, latent, {"wrapped": paid}, {"wrapped": 1.0})
+        credits = {name: credit.to(episodes.device) for name, credit in scores.credits.items()}
+        return Rollout(episodes, actions, latent, credits, scores.discounts)
+
+    def _play(self, policy: Policy, seed: int, temperature: float) -> tuple[Episodes, Tensor, Tensor, Tensor]:
+        """The first episode of each env. One that ends early plays on, unrecorded, until the rest have ended."""
+        envs, actor = self.envs, Actor(policy)
+        observations, _ = envs.reset(seed=seed)
+        chosen = actor.act(observations, temperature)
+        assert actor.seen is not None
+        start, latent = actor.seen, actor.latent
+        ids, lengths, actions = start.ids.clone(), start.lengths.clone(), torch.zeros_like(start.ids)
+        paid, rows = torch.zeros_like(ids, dtype=torch.float32), torch.arange(len(ids), device=ids.device)
+        while True:
+            observations, rewards, terminated, truncated, _ = envs.step(chosen.numpy(force=True))
+            done, columns = np.logical_or(terminated, truncated), lengths[rows]
+            ids[rows, columns] = actions[rows, columns] = chosen[rows]
+            paid[rows, columns] = torch.as_tensor(rewards, dtype=paid.dtype, device=ids.device)[rows]
+            lengths[rows] += 1
+            rows = rows[~torch.as_tensor(done, device=ids.device)[rows]]
+            if not len(rows):
+                return Episodes(start.vocabulary, ids, lengths, start.lengths), actions, latent, paid
+            if done.any() and envs.metadata["autoreset_mode"] == AutoresetMode.DISABLED:
+                observations, _ = envs.reset(options={"reset_mask": done})
+            chosen = actor.act(observations, temperature)
+            ids[rows] = actor.seen.ids[rows]
+
+
+def _is_bare(env: AnyEnv) -> bool:
+    """Whether `env` is ours, with no wrapper but those that `gym.make` adds, no override and nothing to draw."""
+    while type(env) in (OrderEnforcing, PassiveEnvChecker):
+        env = env.env  # type: ignore[union-attr]
+    faces = (TextEnv, TextVectorEnv)
+    return env.render_mode != "human" and any(type(env).step is f.step and type(env).reset is f.reset for f in faces)

@@ -1,0 +1,252 @@
+"""REINFORCE (Williams 1992), anchored to the policy that it starts from."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, Literal, Self, get_args
+
+import torch
+from torch import Tensor
+
+from textenv.agents.agent import Agent, PathArgument
+from textenv.agents.collection import AnyEnv, Collector, Rollout
+from textenv.agents.optimization import descend
+from textenv.agents.returns import discounted, held, leave_one_out, returns_of
+from textenv.episodes import Episodes
+from textenv.errors import InputError, require
+from textenv.networks import LstmPolicy, Policy
+from textenv.runs import Run, RunLike
+from textenv.seeding import derive_seed, seed_or_random, seeded
+
+Baseline = Literal["none", "batch", "leave-one-out", "greedy"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReinforceSettings:
+    """How REINFORCE learns."""
+
+    batch_size: int | None = None
+    """Episodes in an update. The default is the number of envs, or 64 for a single env."""
+    learning_rate: float = 5e-4
+    """Adam's."""
+    baseline: Baseline = "leave-one-out"
+    """What a return is compared with: nothing, the batch's mean, the other episodes' mean, or the greedy episode's."""
+    samples_per_prompt: int = 4
+    """Episodes that share a prompt. The leave-one-out baseline compares them with each other."""
+    normalize: bool = True
+    """Measure rewards in standard deviations of the returns so far, so that the other weights suit any reward."""
+    kl: float = 0.2
+    """Weight of the KL divergence from the starting policy. An agent that starts from nothing has no such penalty."""
+    entropy: float = 0.0
+    """Weight of the entropy of whole texts."""
+    mle: float = 0.0
+    """Weight of the likelihood of the env's real sentences."""
+    ramp: int = 0
+    """Updates over which the loss moves from that likelihood alone to the full objective."""
+
+    def __post_init__(self) -> None:
+        require(self.baseline in get_args(Baseline), f"baseline is one of {get_args(Baseline)}, not {self.baseline!r}.")
+        for name in ("learning_rate", "kl", "entropy", "mle", "ramp"):
+            require(0 <= getattr(self, name) < float("inf"), f"{name} is 0 or more, not {getattr(self, name)}.")
+        require(self.batch_size is None or self.batch_size >= 1, "batch_size is 1 or more.")
+        require(self.samples_per_prompt >= 1, "samples_per_prompt is 1 or more.")
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one update saw. `figures` are means over its episodes: `reward`, `reward/NAME`, `kl`, `length` and more."""
+
+    number: int
+    tokens: int
+    episodes: Episodes
+    figures: dict[str, float]
+
+
+class Reinforce(Agent):
+    """Learns in any textenv env, single or vector, wrapped or not.
+
+    Args:
+        env: Where to learn. None gives an agent that can only act.
+        policy: A run folder, a policy (which is trained in place), or None for a new LSTM.
+        settings: How to learn. Any field can also be given as a keyword.
+        seed: Makes learning and sampling repeat.
+        device: `"auto"` is CUDA when there is one.
+
+    Attributes:
+        num_timesteps: Tokens written in training so far.
+        updates: Gradient steps so far.
+    """
+
+    def __init__(
+        self,
+        env: AnyEnv | None,
+        policy: Policy | RunLike | None = None,
+        *,
+        settings: ReinforceSettings | None = None,
+        seed: int | None = None,
+        device: str | torch.device = "auto",
+        **overrides: Any,
+    ) -> None:
+        known = [field.name for field in fields(ReinforceSettings)]
+        require(
+            overrides.keys() <= set(known), f"{sorted(overrides.keys() - known)} is not among the settings {known}."
+        )
+        self.settings = replace(settings or ReinforceSettings(), **overrides)
+        self._collector = None if env is None else Collector(env)
+        seed, pretrained = seed_or_random(seed), policy is not None
+        if policy is None:
+            with seeded(seed, "weights"):
+                policy = LstmPolicy(self.collector.task.vocabulary)
+        run = None if isinstance(policy, Policy) else Run(policy)
+        max_length = run.max_length if run and env is None else self.collector.task.max_length
+        super().__init__(policy if isinstance(policy, Policy) else Run(policy).policy(), max_length, seed, device)
+        self.policy.freeze_for_rl()
+        self._reference = deepcopy(self.policy).to(self.device) if pretrained and self.settings.kl else None
+        trained = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
+        self._optimizer = torch.optim.Adam(trained, self.settings.learning_rate, fused=True)
+        self._moments = torch.zeros(3, dtype=torch.float64, device=self.device)
+        self.num_timesteps = self.updates = 0
+        self._real = None
+        if env is not None:
+            task = self.collector.task
+            same = task.vocabulary == self.policy.vocabulary
+            require(same, "The policy and the env have different vocabularies. Give the env tokenizer=RUN.")
+            if self.settings.mle or self.settings.ramp:
+                self._real = Episodes.from_texts(task.vocabulary, task.texts or [], task.max_length).to(self.device)
+                require(
+                    len(self._real), "`mle` and `ramp` need real sentences that fit max_length: give the env data=."
+                )
+
+    @property
+    def collector(self) -> Collector:
+        if self._collector is None:
+            raise InputError("This needs an env. Give one to Reinforce(env, ...) or Reinforce.load(path, env).")
+        return self._collector
+
+    def learn(self, total_timesteps: int, callback: Callable[[Update], bool | None] | None = None) -> Self:
+        """Train for this many more tokens, or until `callback`, which sees each update, returns False."""
+        end = self.num_timesteps + total_timesteps
+        while self.num_timesteps < end:
+            update = self.update()
+            if callback and callback(update) is False:
+                break
+        return self
+
+    def update(self) -> Update:
+        """Write a batch of episodes, take one gradient step, and let any learned reward see them."""
+        with seeded(self.seed, "update", self.updates):
+            rollout = self._collect(temperature=1.0)
+            loss, figures = self.loss(rollout)
+            descend(self._optimizer, loss, max_norm=1.0)
+            for plugin in self.collector.plugins:
+                learned = plugin.update(rollout.episodes.to(self.collector.task.device))
+                figures |= {f"{plugin.name}/{name}": value for name, value in learned.items()}
+        self.updates += 1
+        self.num_timesteps += int(rollout.episodes.written.sum())
+        self.forget()
+        return Update(self.updates, self.num_timesteps, rollout.episodes, figures)
+
+    def loss(self, rollout: Rollout) -> tuple[Tensor, dict[str, float]]:
+        """−Σ_t A_t log π(y_t) for the mean episode, mixed with the likelihood of real text; and figures to log.
+
+        The KL penalty and the entropy bonus are paid as undiscounted rewards, which gives their exact gradients in
+        expectation.
+        """
+        settings, episodes = self.settings, rollout.episodes.trimmed()
+        actions = rollout.actions[:, : episodes.width]
+        terms = {f"reward/{name}": credit.sum(1) for name, credit in rollout.credits.items()}
+        total = torch.stack(list(terms.values())).sum(0)
+        log_probs = self.policy.log_probs(episodes, rollout.latent, actions)
+        figures = {"reward": total, **terms, "length": episodes.text_lengths, "entropy": -log_probs.sum(1)}
+        with torch.no_grad():
+            bonus = -settings.entropy * log_probs
+            if self._reference:
+                log_ratio = log_probs - self._reference.log_probs(episodes, rollout.latent, actions)
+                bonus, figures["kl"] = bonus - settings.kl * log_ratio, log_ratio.sum(1)
+            scale = self._scale(total)
+            returns = returns_of(rollout.credits, rollout.discounts)[:, : episodes.width] / scale + discounted(bonus, 1)
+            advantages = returns - self._baseline(returns, episodes, scale)
+        loss = -(advantages * log_probs).sum(1).mean()
+        if self._real is not None:
+            progress = min(1.0, (self.updates + 1) / max(1, settings.ramp))
+            if weight := 1 - progress + progress * settings.mle:
+                figures["mle"] = self._real_nll(self._real, len(episodes))
+                loss = progress * loss + weight * figures["mle"]
+        means = torch.stack([values.detach().float().mean() for values in figures.values()])
+        return loss, dict(zip(figures, means.tolist(), strict=True))
+
+    def _collect(self, temperature: float) -> Rollout:
+        settings, collector = self.settings, self.collector
+        size = settings.batch_size or (collector.envs.num_envs if collector.envs.num_envs > 1 else 64)
+        seed = derive_seed(self.seed, "prompts", self.updates)
+        return collector.collect(self.policy, size, seed, group=settings.samples_per_prompt, temperature=temperature)
+
+    def _scale(self, totals: Tensor) -> Tensor | float:
+        """The standard deviation of every return so far. It does not vanish when the policy settles."""
+        if not self.settings.normalize:
+            return 1.0
+        totals = totals.double()
+        self._moments += torch.stack([torch.ones_like(totals), totals, totals.square()]).sum(1)
+        _, mean, mean_square = self._moments / self._moments[0]
+        deviation = (mean_square - mean.square()).sqrt()
+        return torch.where(deviation > 1e-6 * mean.abs(), deviation, 1.0).float()
+
+    def _baseline(self, returns: Tensor, episodes: Episodes, scale: Tensor | float) -> Tensor | float:
+        match self.settings.baseline:
+            case "none":
+                return 0.0
+            case "batch":
+                return held(returns, episodes.lengths, episodes.width).mean(0)
+            case "leave-one-out":
+                prompts = torch.where(episodes.positions < episodes.prompt_lengths[:, None], episodes.ids, -1)
+                groups = prompts.unique(dim=0, return_inverse=True)[1]
+                return leave_one_out(held(returns, episodes.lengths, episodes.width), groups)
+            case "greedy":
+                greedy = self._collect(temperature=0.0)
+                return (
+                    held(returns_of(greedy.credits, greedy.discounts), greedy.episodes.lengths, episodes.width) / scale
+                )
+
+    def _real_nll(self, real: Episodes, count: int) -> Tensor:
+        """Nats for the mean real sentence, with dropout on as in pre-training."""
+        batch = real[torch.randint(len(real), (count,), device=self.device)].trimmed()
+        nll = self.policy.train().likelihood(batch).nll / count
+        self.policy.eval()
+        return nll
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that learning needs in order to go on, beyond the policy's weights."""
+        return {
+            "settings": asdict(self.settings),
+            "seed": self.seed,
+            "reference": self._reference and self._reference.state_dict(),
+            "optimizer": self._optimizer.state_dict()["state"],
+            "moments": self._moments,
+            "progress": (self.updates, self.num_timesteps),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take up where `state_dict` left off, under this agent's own settings and seed."""
+        if state["reference"] is None:
+            self._reference = None
+        elif self._reference:
+            self._reference.load_state_dict(state["reference"])
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["optimizer"]})
+        self._moments = state["moments"].to(self.device, copy=True)
+        self.updates, self.num_timesteps = state["progress"]
+
+    def save(self, path: PathArgument, *, overwrite: bool = False) -> None:
+        """Write a run folder. It replaces an agent saved there before, but no other run unless `overwrite`."""
+        self._create_run(path, overwrite=overwrite).save_state({"reinforce": self.state_dict()})
+
+    @classmethod
+    def load(
+        cls, path: RunLike, env: AnyEnv | None = None, *, device: str | torch.device = "auto", **overrides: Any
+    ) -> Self:
+        """The agent that `save` wrote, or a new one on the policy of any other run."""
+        state = Run(path).state().get("reinforce")
+        if state is None:
+            return cls(env, path, device=device, **overrides)
+        agent = cls(env, path, device=device, **{**state["settings"], "seed": state["seed"], **overrides})
+        agent.load_state_dict(state)
+        return agent

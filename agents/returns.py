@@ -1,0 +1,35 @@
+"""From credits to advantages."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+
+def discounted(credits: Tensor, discount: float) -> Tensor:
+    """(B, T) → (B, T): at token t, the sum over i ≥ t of discount^(i − t) × credit i."""
+    if discount == 1:
+        return credits.flip(1).cumsum(1).flip(1)
+    steps = torch.arange(credits.shape[1], device=credits.device)
+    return credits @ (discount ** (steps[:, None] - steps).clamp(min=0).to(credits.dtype)).tril()
+
+
+def returns_of(credits: Mapping[str, Tensor], discounts: Mapping[str, float]) -> Tensor:
+    """(B, T) the sum of each term's returns under its own discount. For the paper's product, this is Q."""
+    return torch.stack([discounted(credit, discounts[name]) for name, credit in credits.items()]).sum(0)
+
+
+def held(returns: Tensor, lengths: Tensor, width: int) -> Tensor:
+    """(B, T) → (B, width), with each episode's last return carried on past its end.
+
+    A baseline made of these is defined at every position, even where only one episode is still going.
+    """
+    return returns.gather(1, torch.arange(width, device=returns.device).minimum(lengths[:, None] - 1))
+
+
+def leave_one_out(returns: Tensor, groups: Tensor) -> Tensor:
+    """(B, T) → (B, T): the mean of the other rows in each row's group, or of all other rows if it is alone."""
+    sizes = torch.bincount(groups)[groups, None]
+    in_group = torch.zeros_like(returns).index_add(0, groups, returns)[groups] - returns
+    in_batch = returns.sum(0) - returns
+    return torch.where(sizes > 1, in_group / (sizes - 1), in_batch / max(1, len(returns) - 1))

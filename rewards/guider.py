@@ -1,0 +1,43 @@
+"""The guider GAN's feature-matching reward."""
+
+from copy import deepcopy
+
+from torch import Tensor
+
+from textenv.episodes import Episodes
+from textenv.errors import InputError, require
+from textenv.networks import GuidedPolicy, Guider, Policy
+from textenv.plugins import Chunk, DenseReward
+from textenv.rewards.learned import Learned
+from textenv.runs import Run, RunLike
+from textenv.states import State
+
+
+class GuiderMatching(Learned, DenseReward):
+    """For each token, how closely the text's features moved as the guider foresaw c tokens earlier.
+
+    Args:
+        run: A run folder, or a trained guided policy.
+        centred: Subtract what real text earns at each position. The paper does not, and so pays for length.
+        discount: γ.
+    """
+
+    name = "guider"
+    network: Guider
+
+    def __init__(self, run: RunLike | Policy, *, centred: bool = True, discount: float = 0.25) -> None:
+        policy = run if isinstance(run, Policy) else Run(run).policy()
+        if not isinstance(policy, GuidedPolicy):
+            raise InputError("This policy has no guider to reward with. Train one without --no-guider.")
+        require(policy.guider.typical.isfinite().all(), "This guider has not been trained. Pass a trained run.")
+        require(0 <= discount <= 1, f"The discount is from 0 to 1, not {discount}.")
+        self.network, self.vocabulary = deepcopy(policy.guider).to(policy.device), policy.vocabulary
+        self.centred, self.discount = centred, discount
+        self.unsafe_in_product = "it is centred. Use centred=False, or add it." if centred else None
+
+    def start(self, episodes: Episodes) -> State:
+        return self.network.start_matching(len(episodes))
+
+    def advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
+        rewards, state = self.network.match(chunk.ids, state)
+        return rewards - self.network.typical_at(chunk.positions) if self.centred else rewards, state

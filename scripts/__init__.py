@@ -1,0 +1,1 @@
+"""The `textenv` command, with a file for each sub-command."""

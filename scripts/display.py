@@ -1,0 +1,93 @@
+"""What the commands show. Users' text always goes in as `Text`, so that it is never read as markup."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich import box, progress
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from textenv.agents.phases import Progress
+
+_PHASES = {"mle": "Likelihood", "discriminator": "Discriminator", "rl": "REINFORCE"}
+_SECONDS_BETWEEN_SAMPLES = 2.0
+_ROWS = {
+    "valid": ("Valid sentences", ".1%"),
+    "bleu_4": ("BLEU-4", ".3f"),
+    "self_bleu_4": ("Self-BLEU-4", ".3f"),
+    "distinct_2": ("Distinct-2", ".3f"),
+    "length": ("Mean length", ".1f"),
+    "copies": ("Copies", ".1%"),
+    "near_copies": ("Near-copies", ".1%"),
+    "nll": ("Held-out NLL", ".3f"),
+    "unknown": ("Unknown words", ".1%"),
+    "texts": ("Texts", ","),
+}
+
+
+def notify(message: str) -> None:
+    Console(stderr=True, soft_wrap=True).print(Text(message))
+
+
+def print_measures(title: str, columns: Mapping[str, Mapping[str, float]]) -> None:
+    """A table on standard output, with a column of an `Evaluator`'s figures under each heading."""
+    table = Table("", box=box.SIMPLE_HEAD)
+    for heading in columns:
+        table.add_column(heading, justify="right")
+    for key, (label, form) in _ROWS.items():
+        if any(key in figures for figures in columns.values()):
+            table.add_row(label, *(format(each[key], form) if key in each else "" for each in columns.values()))
+    print(title)
+    Console().print(table)
+
+
+class TrainingDisplay:
+    """A bar for each phase, the latest figures and a few current samples. A log file gets a line at each checkpoint."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description:<14}"),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            console=self._console,
+        )
+        self._tasks: dict[str, progress.TaskID] = {}
+        self._figures: dict[str, float] = {}
+        self._samples: Sequence[str] = ()
+        self._sampled_at = 0.0
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        with Live(self, console=self._console, refresh_per_second=2, redirect_stdout=False):
+            yield
+
+    def report(self, now: Progress) -> None:
+        if not self._console.is_terminal:
+            if now.checkpoint:
+                figures = "  ".join(f"{name} {value:.3f}" for name, value in now.figures.items())
+                notify(f"{_PHASES[now.phase]} {now.step}/{now.steps}  {figures}")
+            return
+        if now.phase not in self._tasks:
+            self._tasks[now.phase] = self._bars.add_task(_PHASES[now.phase], total=now.steps)
+            self._figures = {}
+        self._bars.update(self._tasks[now.phase], completed=now.step)
+        self._figures = self._figures | now.figures
+        if time.monotonic() - self._sampled_at > _SECONDS_BETWEEN_SAMPLES:
+            self._samples, self._sampled_at = now.sample(4), time.monotonic()
+
+    def __rich__(self) -> Group:
+        if not self._tasks:
+            return Group()
+        figures = Table.grid(padding=(0, 2))
+        figures.add_column(style="cyan")
+        figures.add_column(justify="right")
+        for name, value in self._figures.items():
+            figures.add_row(Text(name), f"{value:.3f}")
+        samples = (Text(sample, style="italic", no_wrap=True, overflow="ellipsis") for sample in self._samples)
+        return Group(self._bars, "", figures, "", *samples)

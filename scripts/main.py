@@ -1,0 +1,46 @@
+"""The `textenv` command. Each sub-command is imported only when it is run, so that help comes at once."""
+
+import os
+import sys
+from argparse import REMAINDER, ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from importlib import import_module
+
+import textenv
+from textenv.errors import InputError
+
+COMMANDS = {
+    "train": "train a model into a run folder",
+    "sample": "write texts with a run",
+    "evaluate": "measure a run's quality and diversity",
+    "score": "measure the lines of a file",
+    "speed": "time textenv against its peers",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = ArgumentParser(
+        prog="textenv",
+        description="Text generation as a Gymnasium environment.",
+        epilog="commands:\n" + "\n".join(f"  {name:<11}{purpose}" for name, purpose in COMMANDS.items()),
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=textenv.__version__)
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", nargs="?", help="see below")
+    parser.add_argument("arguments", nargs=REMAINDER, metavar="...", help="`textenv COMMAND --help` lists them")
+    parsed = parser.parse_args(arguments)
+    if parsed.command is None:
+        parser.print_help()
+        return 2
+    try:
+        import_module(f"textenv.scripts.{parsed.command}").main(parsed.arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains as it exits.
+    except (InputError, OSError) as error:
+        print(f"textenv: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("textenv: interrupted." + " Add --resume to go on." * (parsed.command == "train"), file=sys.stderr)
+        return 130
+    return 0

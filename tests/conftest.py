@@ -1,0 +1,50 @@
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from textenv.agents import GenerateSettings, MleSettings, train_generate
+from textenv.data import Corpus, load_corpus
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The download cache, if it holds the public sets."""
+    folder = Path(os.environ.get("TEXTENV_DATA", "no such folder"))
+    if not (folder / "coco").is_dir():
+        pytest.skip("TEXTENV_DATA does not hold the public data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The grammar's short captions of three places: about 130 words."""
+    places = ("kitchen.", "garden.", "library.")
+    grammar = load_corpus("grammar")
+    splits = (grammar.train, grammar.validation, grammar.test)
+    return Corpus(*([text for text in split if text.endswith(places) and " near " not in text] for split in splits))
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    rl = replace(GenerateSettings().rl, batch_size=16, ramp=2)
+    mle = MleSettings(steps=150, learning_rate=0.01, weight_decay=0.01)
+    return GenerateSettings(width=48, dropout=0.1, discriminator_steps=20, rl_steps=3, mle=mle, rl=rl)
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, corpus, tiny):
+    """A guided run that has half learned `corpus`. No test may change it."""
+    return train_generate(tmp_path_factory.mktemp("run"), corpus, tiny, device="cpu")

@@ -1,0 +1,84 @@
+from collections import Counter
+from itertools import product
+
+import pytest
+import torch
+
+from textenv.decoding import draw, generate, invert_cdf, next_tokens
+from textenv.episodes import Episodes
+from textenv.errors import InputError
+from textenv.networks import GuidedPolicy, LstmPolicy
+from textenv.vocabulary import WordVocabulary
+
+
+def assert_drawn_from(counts, probabilities):
+    """Pearson's statistic is within five standard deviations of its mean, and nothing impossible was drawn."""
+    expected, possible = probabilities * counts.sum(), probabilities > 0
+    assert counts[~possible].sum() == 0
+    statistic, freedom = ((counts - expected)[possible].square() / expected[possible]).sum(), possible.sum() - 1
+    assert statistic < freedom + 5 * (2 * freedom).sqrt()
+
+
+@pytest.mark.parametrize(("size", "temperature"), [(3, 1), (16, 1), (17, 0.7), (256, 1.5), (1003, 1), (5000, 1)])
+def test_draw_follows_the_softmax(size, temperature):
+    logits = torch.randn(size) / 2
+    logits[::3] = -torch.inf
+    draws = torch.cat([draw(logits.expand(1000, -1), temperature) for _ in range(100)])
+    assert_drawn_from(torch.bincount(draws, minlength=size), (logits / temperature).softmax(-1))
+
+
+@pytest.mark.parametrize("uniform", [2.0**-24, 0.5, 1.0])
+def test_the_ends_of_the_unit_interval_never_pick_a_masked_column(uniform):
+    weights = torch.rand(2000, 50) ** 20 * (torch.rand(2000, 50) < 0.3)
+    weights[:, 25], weights[:, 0], weights[:, -1] = 1e-3, 0, 0
+    assert (weights.gather(1, invert_cdf(weights, torch.full((2000, 1), uniform))[:, None]) > 0).all()
+
+
+def test_whole_texts_are_distributed_as_in_the_usual_loop():
+    vocabulary = WordVocabulary(["a", "b"])
+    policy = LstmPolicy(vocabulary, 8).eval()
+    policy.output.weight.data *= 10
+    texts = [words for length in range(4) for words in product("ab", repeat=length)]
+    probabilities = torch.ones(len(texts))
+    for index, words in enumerate(texts):
+        previous, state = vocabulary.eos_id, policy.start(torch.empty(1, 0))
+        for token in [*vocabulary.encode(" ".join(words)), vocabulary.eos_id][:3]:
+            hidden, state = policy(torch.tensor([[previous]]), state)
+            probabilities[index] *= policy.logits(hidden[:, 0]).softmax(-1)[0, token].item()
+            previous = token
+    counts = Counter(generate(policy, [""] * 50_000, 3).texts)
+    assert probabilities.sum() == pytest.approx(1, abs=1e-5)
+    assert counts.total() == sum(counts[" ".join(words)] for words in texts)
+    assert_drawn_from(torch.tensor([counts[" ".join(words)] for words in texts]), probabilities)
+
+
+def test_a_batch_of_ragged_prompts_gives_what_each_gives_alone(run):
+    policy, prompts = run.policy(), ["", "two", "a happy cook", "the", "the sad poet reads a novel in the"]
+    together = generate(policy, prompts, 10, temperature=0)
+    assert together.texts == [generate(policy, [prompt], 10, temperature=0).texts[0] for prompt in prompts]
+    assert together.prompts == prompts
+
+
+@pytest.mark.parametrize("temperature", [-1, float("nan"), float("inf")])
+def test_an_impossible_temperature_is_refused(run, temperature):
+    with pytest.raises(InputError, match="temperature"):
+        generate(run.policy(), [""], 5, temperature=temperature)
+
+
+@pytest.mark.parametrize("network", [LstmPolicy, GuidedPolicy])
+def test_a_decoding_step_never_waits_for_the_device(network):
+    policy = network(WordVocabulary(list("abc")), 8).to("meta").eval()
+    tokens, _ = next_tokens(
+        policy, torch.ones(5, dtype=torch.long, device="meta"), policy.start(policy.prior(5)), 1, None
+    )
+    assert (tokens.device.type, tokens.shape) == ("meta", (5,))
+
+
+@pytest.mark.cuda
+def test_cuda_agrees_with_the_cpu(run, corpus):
+    prompts = ["", "two", "a happy cook"]
+    on_cpu, on_gpu = run.policy(), run.policy().cuda()
+    assert generate(on_gpu, prompts, 12, temperature=0).texts == generate(on_cpu, prompts, 12, temperature=0).texts
+    real, latent = Episodes.from_texts(run.vocabulary, corpus.test), on_cpu.prior(len(corpus.test))
+    log_probs = on_gpu.log_probs(real.to("cuda"), latent.cuda()).cpu()
+    torch.testing.assert_close(log_probs, on_cpu.log_probs(real, latent), atol=1e-2, rtol=1e-2)

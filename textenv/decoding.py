@@ -1,0 +1,115 @@
+"""The one loop that turns a policy into text."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from textenv.episodes import Episodes
+from textenv.errors import require
+from textenv.networks.policy import ROWS_PER_PROJECTION, Policy
+from textenv.states import State, advance_ragged, take_rows
+
+_EPISODES_PER_BATCH = 4096
+_STEPS_BETWEEN_SYNCS = 8
+
+
+def generate(
+    policy: Policy,
+    prompts: Sequence[str],
+    max_length: int,
+    *,
+    temperature: float = 1.0,
+    generator: torch.Generator | None = None,
+) -> Episodes:
+    """One episode for each prompt, any number of them. An empty prompt starts from nothing."""
+    require(prompts, "Ask for one text or more.")
+    batches = []
+    for first in range(0, len(prompts), _EPISODES_PER_BATCH):
+        batch = prompts[first : first + _EPISODES_PER_BATCH]
+        start = Episodes.from_prompts(policy.vocabulary, batch, max_length).to(policy.device)
+        latent = policy.prior(len(start), generator) * (temperature > 0)
+        batches.append(decode(policy, start, latent, temperature=temperature, generator=generator).trimmed())
+    return Episodes.join(batches)
+
+
+@torch.no_grad()
+def decode(
+    policy: Policy,
+    start: Episodes,
+    latent: Tensor,
+    *,
+    temperature: float = 1.0,
+    generator: torch.Generator | None = None,
+) -> Episodes:
+    """Write each row of `start` on until its end token or its last column (equations 2, 3 and 6).
+
+    Finished rows are dropped from the batch: at every step on a CPU, and now and then where asking means a wait.
+    """
+    eos_id = policy.vocabulary.eos_id
+    ids, lengths = start.ids.clone(), start.lengths.clone()
+    tokens, state = read(policy, start, latent)
+    rows = torch.arange(len(start), device=start.device)
+    positions, live = start.lengths, start.lengths < start.width
+    for step in range(1, start.width + 1):
+        tokens, state = next_tokens(policy, tokens, state, temperature, generator)
+        columns = positions.clamp(max=start.width - 1)
+        ids[rows, columns] = torch.where(live, tokens, ids[rows, columns])
+        positions = positions + live
+        lengths[rows] = positions
+        live = live & (tokens != eos_id) & (positions < start.width)
+        if live.is_cpu or step % _STEPS_BETWEEN_SYNCS == 0:
+            going = torch.nonzero(live)[:, 0]
+            if not len(going):
+                break
+            if len(going) < len(rows):
+                rows, positions, live, tokens, *rest = take_rows((rows, positions, live, tokens, *state), going)
+                state = tuple(rest)
+    return Episodes(start.vocabulary, ids, lengths, start.prompt_lengths)
+
+
+def read(policy: Policy, episodes: Episodes, latent: Tensor) -> tuple[Tensor, State]:
+    """Catch up with `episodes`: each row's newest token, (B,), and the policy's state just before it."""
+    inputs = policy.inputs(episodes.ids)
+    state = advance_ragged(
+        policy.start(latent), episodes.lengths, lambda rows, length, part: policy(inputs[rows, :length], part)[1]
+    )
+    return inputs.gather(1, episodes.lengths[:, None])[:, 0], state
+
+
+def next_tokens(
+    policy: Policy, tokens: Tensor, state: State, temperature: float, generator: torch.Generator | None
+) -> tuple[Tensor, State]:
+    """Feed each row its newest token, (B,), and choose the one after. Temperature 0 takes the likeliest."""
+    require(0 <= temperature < math.inf, f"The temperature is 0 or more, not {temperature}.")
+    hidden, state = policy(tokens[:, None], state)
+    parts = hidden[:, 0].split(ROWS_PER_PROJECTION if hidden.is_cpu else len(hidden))
+    return torch.cat([draw(policy.logits(part), temperature, generator) for part in parts]), state
+
+
+def draw(logits: Tensor, temperature: float = 1.0, generator: torch.Generator | None = None) -> Tensor:
+    """(B, V) → (B,): one token from each row's softmax.
+
+    It picks one of √V blocks, then a token in that block. That takes two random numbers a row, where
+    `torch.multinomial` takes V.
+    """
+    if temperature < 1e-6:
+        return logits.argmax(-1)
+    probabilities = (logits if temperature == 1 else logits / temperature).softmax(-1)
+    size = logits.shape[1]
+    block = 16 * math.ceil(math.sqrt(size) / 16)
+    whole = size - size % block
+    masses = probabilities[:, :whole].unflatten(1, (whole // block, block)).sum(-1)
+    masses = torch.cat([masses, probabilities[:, whole:].sum(-1, keepdim=True)], dim=1)
+    uniform = 1 - torch.rand(2, len(logits), 1, generator=generator, device=logits.device)
+    first = invert_cdf(masses, uniform[0]) * block
+    candidates = first[:, None] + torch.arange(block, device=logits.device)
+    weights = probabilities.gather(1, candidates.clamp(max=size - 1)) * (candidates < size)
+    return first + invert_cdf(weights, uniform[1])
+
+
+def invert_cdf(weights: Tensor, uniform: Tensor) -> Tensor:
+    """(B, N) weights and (B, 1) numbers in (0, 1] → (B,) columns. Rounding never picks a column of weight 0."""
+    cdf = weights.cumsum(-1) * weights.sign()
+    return (cdf >= uniform * cdf.amax(-1, keepdim=True)).max(-1).indices

@@ -1,0 +1,119 @@
+"""The rules of an episode, written once for a batch of tensors on a device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from textenv.envs.task import Task
+from textenv.episodes import Episodes
+from textenv.errors import InputError, require
+from textenv.plugins import Chunk, Scores
+from textenv.plugins.stepping import Ledger
+
+
+@dataclass(frozen=True)
+class Endings:
+    """The episodes that a step ended: their rows in the batch, what they wrote and what it earned."""
+
+    rows: Tensor
+    episodes: Episodes
+    scores: Scores
+
+    def info(self) -> dict[str, Any]:
+        """The last step's `info`, with a row for each ending."""
+        return {
+            "text": np.array(self.episodes.texts, dtype=object),
+            "length": self.episodes.text_lengths.numpy(force=True),
+            "reward_terms": {name: total.double().numpy(force=True) for name, total in self.scores.terms.items()},
+            "token_rewards": self.scores.token_rewards.numpy(force=True),
+        }
+
+
+class Core:
+    """B episodes of one task, stepped together. A row that has ended ignores its actions until it is restarted."""
+
+    def __init__(self, task: Task, size: int) -> None:
+        self.task, vocabulary = task, task.vocabulary
+        self.action_space = spaces.Discrete(len(vocabulary))
+        self.observation_space = spaces.Box(0, len(vocabulary) - 1, (task.max_length,), np.int64)
+        self.action_mask = np.ones(len(vocabulary), dtype=bool)
+        self.action_mask[list(vocabulary.special_ids)] = False
+        self._tokens = torch.arange(len(vocabulary), device=task.device)
+        self._tokens[list(vocabulary.special_ids)] = vocabulary.eos_id
+        self._running = task.beginnings([0] * size)
+        self.live = torch.zeros(size, dtype=torch.bool, device=task.device)
+        for plugin in task.reward.plugins:
+            plugin.prepare(vocabulary, task.device)  # So that a plug-in that refuses this env does so at once.
+        with torch.no_grad():
+            self._ledger = Ledger(task.reward, self._running)
+
+    @torch.no_grad()
+    def restart(self, rows: np.ndarray, rngs: Sequence[np.random.Generator], prompts: Sequence[str] | None) -> None:
+        """Begin new episodes in `rows`, from `prompts` or else from a draw with each row's own generator."""
+        task, choices = self.task, len(self.task.prompts)
+        if prompts is not None:
+            fresh = Episodes.from_prompts(task.vocabulary, prompts, task.max_length).to(task.device)
+        elif choices == 1:
+            fresh = task.beginnings(np.zeros_like(rows))
+        else:
+            fresh = task.beginnings([int(rngs[row].integers(choices)) for row in rows])
+        index = torch.as_tensor(rows, device=task.device)
+        self._running.ids.index_copy_(0, index, fresh.ids)
+        self._running.lengths.index_copy_(0, index, fresh.lengths)
+        self._running.prompt_lengths.index_copy_(0, index, fresh.prompt_lengths)
+        self.live = self.live.index_fill(0, index, True)
+        self._ledger.restart(index, fresh)
+
+    @torch.no_grad()
+    def step(self, actions: object) -> tuple[Tensor, Endings | None]:
+        """Write one token in each live row. Returns the (B,) rewards, and the episodes that have now ended."""
+        running, live, vocabulary = self._running, self.live, self.task.vocabulary
+        columns = running.lengths.clamp(max=running.width - 1)[:, None]
+        chosen = self._tokens.index_select(0, self._checked(actions))[:, None]
+        tokens = torch.where(live[:, None], chosen, running.ids.gather(1, columns))
+        running.ids.scatter_(1, columns, tokens)
+        running.lengths.add_(live)
+        ended = live & ((tokens[:, 0] == vocabulary.eos_id) | (running.lengths == running.width))
+        self.live = live ^ ended
+        rewards = torch.where(live, self._ledger.pay(Chunk(self.episodes(), tokens, columns)), 0.0)
+        rows = torch.nonzero(ended)[:, 0]
+        if not len(rows):
+            return rewards, None
+        finished = running[rows]
+        scores = self._ledger.settle(rows, finished)
+        rewards[rows] = scores.step_rewards.gather(1, finished.lengths[:, None] - 1)[:, 0]
+        return rewards, Endings(rows, finished, scores)
+
+    def episodes(self) -> Episodes:
+        """A view of the running episodes, good until the next step or restart."""
+        return self._running[:]
+
+    def observations(self) -> np.ndarray:
+        """(B, max_length) token ids, in a new array."""
+        return self._running.ids.numpy(force=True).copy()
+
+    def _checked(self, actions: object) -> Tensor:
+        ids = actions.numpy(force=True) if isinstance(actions, Tensor) else np.asarray(actions)
+        size, last = len(self.live), len(self._tokens) - 1
+        if ids.size != size or ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() > last:
+            raise InputError(f"A step takes {size} whole number(s) from 0 to {last}, not {actions!r}.")
+        return torch.from_numpy(ids.astype(np.int64).reshape(size)).to(self.task.device)
+
+
+def checked_render_mode(render_mode: str | None) -> str | None:
+    """Refuses with a `TypeError`, the one error after which SB3's `make_vec_env` tries again without `rgb_array`."""
+    if render_mode not in (None, "ansi", "human"):
+        raise TypeError(f"render_mode is 'ansi', 'human' or None, not {render_mode!r}.")
+    return render_mode
+
+
+def prompt_option(options: dict[str, Any] | None) -> Any:
+    """The `prompt` of a reset's options, or None."""
+    unknown = sorted(set(options or ()) - {"prompt"})
+    require(not unknown, f"reset() has no option {', '.join(unknown)}. It takes 'prompt'.")
+    return (options or {}).get("prompt")

@@ -1,0 +1,112 @@
+"""`textenv/Generate-v0`."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode
+
+from textenv.data import GRAMMAR, Data, load_corpus, read_lines
+from textenv.devices import resolve_device
+from textenv.envs.single import TextEnv
+from textenv.envs.task import Task
+from textenv.envs.vector import TextVectorEnv
+from textenv.episodes import Episodes
+from textenv.errors import require
+from textenv.plugins import RewardLike, as_reward, parse_reward
+from textenv.runs import Run, RunLike
+from textenv.vocabulary import Vocabulary, WordVocabulary, split_words
+
+MAX_LENGTH = 4096
+_LENGTH_WITHOUT_DATA = 32
+
+
+class GenerateEnv(TextEnv):
+    """Write a sentence, one token a step, from nothing or from a prompt.
+
+    ## Action space
+    `Discrete(len(vocabulary))`: a token id. The special ids, such as padding, are taken as the end token, so they
+    never earn anything that it would not. `action_masks()` rules them out.
+
+    ## Observation space
+    `Box(0, len(vocabulary) - 1, (max_length,), int64)`: the prompt, the tokens written so far, then padding.
+
+    ## Rewards
+    Dense plug-ins pay at each step. Terminal ones, and products with one, pay at the last.
+
+    ## Start
+    From `reset(options={"prompt": ...})`, or else from one of `prompts`, or else from nothing.
+
+    ## End
+    At the end token or at `max_length` tokens. Both are `terminated`, since the text has been scored. The last `info`
+    has `text`, its `length` in tokens, `reward_terms` by name, and `token_rewards` in line with the observation.
+
+    ## Arguments
+    `render_mode` (`"ansi"` or `"human"`), and those of `generation_task`.
+    """
+
+    def __init__(self, render_mode: str | None = None, **keywords: Any) -> None:
+        super().__init__(generation_task(**keywords), render_mode)
+
+
+class GenerateVectorEnv(TextVectorEnv):
+    """`GenerateEnv`, natively batched. It also takes Gymnasium's `autoreset_mode`."""
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        **keywords: Any,
+    ) -> None:
+        super().__init__(generation_task(**keywords), num_envs, render_mode, autoreset_mode)
+
+
+def generation_task(
+    *,
+    data: Data | None = None,
+    split: str = "train",
+    reward: RewardLike | str | None = None,
+    tokenizer: Vocabulary | RunLike | None = None,
+    prompts: Sequence[str] | str | PathLike[str] | None = None,
+    max_length: int | None = None,
+    device: str | torch.device = "cpu",
+) -> Task:
+    """Settle an env's keywords.
+
+    Args:
+        data: Real sentences. The default is the built-in grammar, or none if there is a `tokenizer`.
+        split: The part of `data` that rewards and agents see. The vocabulary always comes from `train`.
+        reward: A plug-in, a function or an expression. The default is `validity` on the built-in grammar, `bleu` on
+            other data, and `repetition` with no data.
+        tokenizer: A vocabulary or a run folder. The default is the words of `data`.
+        prompts: Beginnings to draw from at each reset, as a list or a file.
+        max_length: The most tokens in an episode, prompt and end token included. The default is the run's, or one
+            that fits the data.
+        device: Where the episodes and the rewards' models live.
+    """
+    corpus = load_corpus(GRAMMAR if data is None else data) if data is not None or tokenizer is None else None
+    texts = corpus.split(split) if corpus else None
+    run = Run(tokenizer) if tokenizer is not None and not isinstance(tokenizer, Vocabulary) else None
+    train = corpus.train if corpus else []
+    if isinstance(tokenizer, Vocabulary):
+        vocabulary = tokenizer
+    else:
+        vocabulary = run.vocabulary if run else WordVocabulary.build(train)
+    if max_length is None:
+        max_length = run.max_length if run else fitting_length(train) if train else _LENGTH_WITHOUT_DATA
+    require(isinstance(max_length, int) and 1 <= max_length <= MAX_LENGTH, f"max_length is from 1 to {MAX_LENGTH}.")
+    if reward is None:
+        reward = "repetition" if corpus is None else "validity" if corpus.source == GRAMMAR else "bleu"
+    reward = parse_reward(reward, run=run, data=texts) if isinstance(reward, str) else as_reward(reward)
+    prompts = read_lines(prompts) if isinstance(prompts, str | PathLike) else prompts
+    beginnings = Episodes.from_prompts(vocabulary, prompts or [""], max_length).to(resolve_device(device))
+    return Task(vocabulary, reward, max_length, beginnings, texts)
+
+
+def fitting_length(texts: Sequence[str]) -> int:
+    """Room for the longest of `texts` and its end token, but not for outliers of twice the 99th percentile."""
+    lengths = [len(split_words(text)) for text in texts]
+    return min(max(lengths), int(2 * np.percentile(lengths, 99, method="lower")), MAX_LENGTH - 1) + 1

@@ -1,0 +1,112 @@
+"""Many episodes at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from textenv.envs.core import Core, checked_render_mode, prompt_option
+from textenv.envs.single import TextEnv
+from textenv.envs.task import Task
+from textenv.errors import require
+
+
+class TextVectorEnv(VectorEnv):
+    """Gymnasium's `VectorEnv` over one batched core. It gives what `SyncVectorEnv` over `TextEnv`s gives."""
+
+    metadata = TextEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def __init__(
+        self,
+        task: Task,
+        num_envs: int,
+        render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    ) -> None:
+        require(num_envs >= 1, f"num_envs is 1 or more, not {num_envs}.")
+        self.task, self.vocabulary, self.render_mode = task, task.vocabulary, checked_render_mode(render_mode)
+        self.num_envs, self.autoreset_mode = num_envs, AutoresetMode(autoreset_mode)
+        self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
+        self._core = Core(task, num_envs)
+        self.single_action_space, self.single_observation_space = self._core.action_space, self._core.observation_space
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self._rngs = np.random.default_rng().spawn(num_envs) if len(task.prompts) > 1 else []
+        self._started = False
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Restart every env, or those in `options["reset_mask"]`. `options["prompt"]` is one for all, or one each."""
+        options = dict(options or {})
+        mask = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, dtype=bool)))
+        require(mask.shape == (self.num_envs,) and mask.dtype == bool, "reset_mask has one boolean for each env.")
+        rows, prompts = np.flatnonzero(mask), prompt_option(options)
+        if prompts is not None:
+            prompts = [prompts] * self.num_envs if isinstance(prompts, str) else prompts
+            require(len(prompts) == self.num_envs, f"There are {len(prompts)} prompts for {self.num_envs} envs.")
+            prompts = [prompts[row] for row in rows]
+        if seed is not None:
+            self._seed(seed, rows)
+        self._core.restart(rows, self._rngs, prompts)
+        self._started = True
+        return self._core.observations(), {}
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        core = self._core
+        waiting = np.flatnonzero(~core.live.numpy(force=True))
+        if not self._started or (len(waiting) and self.autoreset_mode is not AutoresetMode.NEXT_STEP):
+            raise ResetNeeded(f"No episode is running in envs {waiting}: call reset().")
+        rewards, endings = core.step(actions)
+        terminated, info = np.zeros(self.num_envs, dtype=bool), {}
+        if endings:
+            terminated[endings.rows.numpy(force=True)] = True
+            info = _spread(endings.info(), terminated)
+            if self.autoreset_mode is AutoresetMode.SAME_STEP:
+                waiting = np.flatnonzero(terminated)
+                final = np.fromiter(endings.episodes.ids.numpy(force=True), dtype=object, count=len(waiting))
+                info = _spread({"final_obs": final}, terminated) | {
+                    "final_info": info,
+                    "_final_info": terminated.copy(),
+                }
+        if self.render_mode == "human":
+            self.render()
+        if len(waiting):
+            core.restart(waiting, self._rngs, None)
+        return core.observations(), rewards.double().numpy(force=True), terminated, np.zeros_like(terminated), info
+
+    def action_masks(self) -> np.ndarray:
+        """(num_envs, V) false at the special ids. It is a read-only view."""
+        return np.broadcast_to(self._core.action_mask, (self.num_envs, len(self.vocabulary)))
+
+    def render(self) -> Any:
+        """Each env's text so far: returned in `ansi` mode, printed in `human` mode."""
+        texts = self._core.episodes().texts
+        if self.render_mode == "human":
+            print(*texts, sep="\n")
+        return tuple(texts) if self.render_mode == "ansi" else None
+
+    def _seed(self, seed: int | Sequence[int | None], rows: np.ndarray) -> None:
+        """Env i takes `seed + i`, as in `SyncVectorEnv`."""
+        seeds = seed if isinstance(seed, Sequence) else range(seed, seed + self.num_envs)
+        require(len(seeds) == self.num_envs, f"There are {len(seeds)} seeds for {self.num_envs} envs.")
+        super().reset(seed=seeds[0])
+        for row in rows if self._rngs else ():
+            if seeds[row] is not None:
+                self._rngs[row] = np.random.default_rng(seeds[row])
+
+
+def _spread(info: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
+    """Lay out `info`, which has a row for each true entry of `mask`, as Gymnasium's vector envs do."""
+    spread: dict[str, Any] = {}
+    for key, rows in info.items():
+        if isinstance(rows, dict):
+            spread[key] = _spread(rows, mask)
+        else:
+            spread[key] = np.full((len(mask), *rows.shape[1:]), None if rows.dtype == object else 0, rows.dtype)
+            spread[key][mask] = rows
+        spread[f"_{key}"] = mask.copy()
+    return spread

@@ -1,0 +1,138 @@
+"""A batch of texts as tensors: what envs hold, policies write and rewards read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from textenv.errors import InputError
+from textenv.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """B episodes of at most T tokens. A row is its prompt, then what the agent wrote, then padding.
+
+    Attributes:
+        vocabulary: What the ids mean.
+        ids: (B, T) token ids.
+        lengths: (B,) tokens in each row, counting the prompt and the end token.
+        prompt_lengths: (B,) how many of them were given, not written.
+    """
+
+    vocabulary: Vocabulary
+    ids: Tensor
+    lengths: Tensor
+    prompt_lengths: Tensor
+
+    @classmethod
+    def from_texts(cls, vocabulary: Vocabulary, texts: Sequence[str], max_length: int | None = None) -> Self:
+        """Finished episodes that wrote `texts`. Those that do not fit `max_length`, end token and all, are left out."""
+        rows = [[*vocabulary.encode(text), vocabulary.eos_id] for text in texts]
+        rows = [row for row in rows if max_length is None or len(row) <= max_length]
+        ids, lengths = _padded(rows, max(map(len, rows), default=1), vocabulary.pad_id)
+        return cls(vocabulary, ids, lengths, torch.zeros_like(lengths))
+
+    @classmethod
+    def from_prompts(cls, vocabulary: Vocabulary, prompts: Sequence[str], max_length: int) -> Self:
+        """Episodes that have only begun, with room for `max_length` tokens. An empty prompt starts from nothing."""
+        rows = []
+        for prompt in prompts:
+            if not isinstance(prompt, str):
+                raise InputError(f"A prompt is a string, not {prompt!r}.")
+            rows.append(vocabulary.encode(prompt) if prompt else [])
+            if len(rows[-1]) >= max_length:
+                raise InputError(
+                    f"The prompt {prompt[:60]!r} has {len(rows[-1])} tokens, which leaves no room under "
+                    f"max_length={max_length}. Shorten it or raise max_length."
+                )
+        ids, lengths = _padded(rows, max_length, vocabulary.pad_id)
+        return cls(vocabulary, ids, lengths, lengths.clone())
+
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        """The rows of all `batches`, padded to the widest."""
+        vocabulary, width = batches[0].vocabulary, max(batch.width for batch in batches)
+        ids = [torch.constant_pad_nd(batch.ids, (0, width - batch.width), vocabulary.pad_id) for batch in batches]
+        lengths = torch.cat([batch.lengths for batch in batches])
+        return cls(vocabulary, torch.cat(ids), lengths, torch.cat([batch.prompt_lengths for batch in batches]))
+
+    def __len__(self) -> int:
+        return self.ids.shape[0]
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return type(self)(self.vocabulary, self.ids[rows], self.lengths[rows], self.prompt_lengths[rows])
+
+    def to(self, device: torch.device | str) -> Self:
+        return type(self)(self.vocabulary, *(x.to(device) for x in (self.ids, self.lengths, self.prompt_lengths)))
+
+    def trimmed(self) -> Self:
+        """Without the columns that are padding in every row."""
+        return replace(self, ids=self.ids[:, : int(self.lengths.max())])
+
+    def batches(self, size: int) -> list[Self]:
+        """Consecutive trimmed batches of at most `size` rows."""
+        return [self[start : start + size].trimmed() for start in range(0, len(self), size)]
+
+    @property
+    def width(self) -> int:
+        return self.ids.shape[1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.ids.device
+
+    @property
+    def positions(self) -> Tensor:
+        """(B, T) the column of each token."""
+        return torch.arange(self.width, device=self.device).expand_as(self.ids)
+
+    @property
+    def written(self) -> Tensor:
+        """(B, T) true at the tokens that the agent chose: neither prompt nor padding."""
+        positions = self.positions
+        return (positions >= self.prompt_lengths[:, None]) & (positions < self.lengths[:, None])
+
+    @property
+    def last(self) -> Tensor:
+        """(B, T) true at each row's final token."""
+        return self.positions == self.lengths[:, None] - 1
+
+    @property
+    def text_lengths(self) -> Tensor:
+        """(B,) tokens of text, which the end token is not."""
+        return self.lengths - ((self.ids == self.vocabulary.eos_id) & self.last).sum(1)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Each prompt with its completion."""
+        return [self.vocabulary.decode(prompt + completion) for prompt, completion in self._parts]
+
+    @cached_property
+    def prompts(self) -> list[str]:
+        return [self.vocabulary.decode(prompt) if prompt else "" for prompt, _ in self._parts]
+
+    @cached_property
+    def completions(self) -> list[str]:
+        return [self.vocabulary.decode(ids) for ids in self.completion_ids] if any(self.prompts) else self.texts
+
+    @property
+    def completion_ids(self) -> list[list[int]]:
+        return [completion for _, completion in self._parts]
+
+    @cached_property
+    def _parts(self) -> list[tuple[list[int], list[int]]]:
+        rows = zip(self.ids.tolist(), self.prompt_lengths.tolist(), self.lengths.tolist(), strict=True)
+        return [(ids[:start], ids[start:end]) for ids, start, end in rows]
+
+
+def _padded(rows: Sequence[Sequence[int]], width: int, pad_id: int) -> tuple[Tensor, Tensor]:
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    ids = np.full((len(rows), width), pad_id, np.int64)
+    ids[np.arange(width) < lengths[:, None]] = np.fromiter(chain.from_iterable(rows), np.int64)
+    return torch.from_numpy(ids), torch.from_numpy(lengths)

@@ -1,0 +1,77 @@
+"""The guider GAN's generator (section 3.1 of Zhang et al. 2020)."""
+
+import torch
+from torch import Tensor, nn
+
+from textenv.episodes import Episodes
+from textenv.networks.guider import Guider, guider_objective
+from textenv.networks.layers import Linear
+from textenv.networks.lstm import LstmPolicy
+from textenv.networks.policy import Likelihood
+from textenv.states import State
+from textenv.vocabulary import Vocabulary
+
+
+
+class GuidedPolicy(LstmPolicy):
+    """An LSTM decoder whose output is gated by the guider's forecast.
+
+    Both start from one Gaussian latent: the encoded sentence when training on real text, and noise when writing.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        width: int = 256,
+        dropout: float = 0.5,
+        latent_size: int = 8,
+        feature_width: int = 128,
+        horizon: int = 4,
+    ) -> None:
+        super().__init__(vocabulary, width, dropout)
+        self.config |= {"latent_size": latent_size, "feature_width": feature_width, "horizon": horizon}
+        self.latent_size = latent_size
+        self.guider = Guider(vocabulary, feature_width, latent_size, horizon)
+        self.posterior = nn.Sequential(nn.Linear(feature_width, width), nn.ReLU(), nn.Linear(width, 2 * latent_size))
+        self.initial = nn.Linear(latent_size, 2 * width)
+        self.gate = Linear(feature_width, width)
+        nn.init.zeros_(self.gate.weight)
+        nn.init.ones_(self.gate.bias)
+
+    def start(self, latent: Tensor) -> State:
+        return *self.initial(latent).chunk(2, dim=1), *self.guider.start(latent)
+
+    def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
+        _, predictions, guider_state = self.guider(ids, state[2:])
+        hidden, decoder_state = self.plan_ahead(ids, predictions, state[:2])
+        return hidden, (*decoder_state, *guider_state)
+
+    def plan_ahead(self, ids: Tensor, predictions: Tensor, state: State) -> tuple[Tensor, State]:
+        """Equations 5 to 7: O_t · w_t, (B, L, width), where w_t is a linear map of the guider's prediction."""
+        outputs, state = super().forward(ids, state)
+        return outputs * self.gate(self.dropout(predictions.detach())), state
+
+    def likelihood(self, episodes: Episodes) -> Likelihood:
+        """The negative evidence lower bound and, while the guider is learning, its losses and the encoder's."""
+        guider, inputs = self.guider, self.inputs(episodes.ids)
+        features, _ = guider.encoder(inputs, guider.encoder.start(len(episodes)))
+        sentences = features.take_along_dim(episodes.lengths[:, None, None], dim=1)[:, 0]
+        mean, log_variance = self.posterior(sentences).chunk(2, dim=1)
+        latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+        predictions, _ = guider.predict(features[:, :-1], guider.start(latent.detach())[2:])
+        hidden, _ = self.plan_ahead(inputs[:, :-1], predictions, self.start(latent)[:2])
+        scored = self.scored(episodes)
+        nll = gaussian_kl(mean, log_variance).sum() - self._log_probs(hidden, episodes.ids, scored).sum()
+        if not (self.training and guider.head.weight.requires_grad):
+            return Likelihood(nll, scored.sum())
+        objective = guider_objective(features.detach(), predictions, episodes.lengths, guider.horizon)
+        losses = guider.encoder.losses(inputs, episodes.written) | {"guider": -(objective * episodes.written).sum()}
+        return Likelihood(nll, scored.sum(), losses)
+
+    def freeze_for_rl(self) -> None:
+        self.guider.requires_grad_(False)
+
+
+def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
+    """(B, latent_size) → (B,): the KL divergence from the standard normal."""
+    return (mean.square() + log_variance.exp() - log_variance - 1).sum(1) / 2

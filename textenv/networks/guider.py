@@ -1,0 +1,104 @@
+"""The guider: a model of how real text moves through feature space (section 3.1 of Zhang et al. 2020)."""
+
+import torch
+from torch import Tensor, nn
+
+from textenv.episodes import Episodes
+from textenv.networks.encoder import PrefixEncoder
+from textenv.networks.layers import Linear, Recurrence
+from textenv.states import State
+from textenv.vocabulary import Vocabulary
+
+_POSITIONS = 128
+_PRIOR_SENTENCES = 5
+
+
+class Guider(nn.Module):
+    """An LSTM that reads each prefix's feature f_t and predicts f_(t + horizon).
+
+    Attributes:
+        typical: The matching reward that real text earns at each position. It is NaN until `calibrate`.
+    """
+
+    typical: Tensor
+
+    def __init__(self, vocabulary: Vocabulary, width: int, latent_size: int, horizon: int) -> None:
+        super().__init__()
+        self.vocabulary, self.latent_size, self.horizon = vocabulary, latent_size, horizon
+        self.encoder = PrefixEncoder(vocabulary, width)
+        self.initial = nn.Linear(latent_size, 2 * width)
+        self.recurrence = Recurrence(width, width)
+        self.head = Linear(width, width)
+        self.register_buffer("typical", torch.full((_POSITIONS,), torch.nan))
+
+    def start(self, latent: Tensor) -> State:
+        return *self.encoder.start(len(latent)), *self.initial(latent).chunk(2, dim=1)
+
+    def forward(self, ids: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        """(B, L) tokens → (B, L, width) features, (B, L, width) predictions, and the state after them."""
+        features, encoder_state = self.encoder(ids, state[:2])
+        predictions, recurrent_state = self.predict(features, state[2:])
+        return features, predictions, (*encoder_state, *recurrent_state)
+
+    def predict(self, features: Tensor, state: State) -> tuple[Tensor, State]:
+        """G(s_(t−1), f_t) for each t. No gradient reaches the encoder from here."""
+        outputs, state = self.recurrence(features.detach(), state)
+        return self.head(outputs), state
+
+    def start_matching(self, count: int) -> State:
+        """The state for `match`. The latent is fixed at 0, so a reward depends on the episode alone."""
+        first = torch.full((count, 1), self.vocabulary.eos_id, device=self.typical.device)
+        features, predictions, state = self(first, self.start(self.typical.new_zeros(count, self.latent_size)))
+        return features.repeat(1, self.horizon, 1), predictions.repeat(1, self.horizon, 1), *state
+
+    def match(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
+        """(B, L) tokens → (B, L) feature-matching rewards, and the state after them."""
+        features, predictions, own_state = self(ids, state[2:])
+        features, predictions = torch.cat([state[0], features], dim=1), torch.cat([state[1], predictions], dim=1)
+        rewards = matching_rewards(features, predictions[:, : -self.horizon], self.horizon)
+        return rewards, (features[:, -self.horizon :], predictions[:, -self.horizon :], *own_state)
+
+    def typical_at(self, positions: Tensor) -> Tensor:
+        return self.typical[positions.clamp(max=_POSITIONS - 1)]
+
+    @torch.no_grad()
+    def calibrate(self, real: Episodes) -> None:
+        """Measure `typical`. A position that few sentences reach leans on the one before it."""
+        totals, counts = torch.zeros(2, _POSITIONS, device=self.typical.device)
+        for batch in real.to(self.typical.device).batches(256):
+            rewards = self.match(batch.ids, self.start_matching(len(batch)))[0][batch.written]
+            positions = batch.positions[batch.written].clamp(max=_POSITIONS - 1)
+            totals.index_add_(0, positions, rewards)
+            counts.index_add_(0, positions, torch.ones_like(rewards))
+        level = totals[0] / counts[0]
+        for position in range(_POSITIONS):
+            level = (totals[position] + _PRIOR_SENTENCES * level) / (counts[position] + _PRIOR_SENTENCES)
+            self.typical[position] = level
+
+
+def guider_objective(features: Tensor, predictions: Tensor, lengths: Tensor, horizon: int) -> Tensor:
+    """Equation 8: each prediction should match f_(t + c), and the direction from f_t to it.
+
+    Features f_0 to f_T are (B, T + 1, width); predictions from f_0 to f_(T − 1) are (B, T, width). Returns (B, T).
+    A target past a sentence's end is its last feature.
+    """
+    ahead = (torch.arange(predictions.shape[1], device=lengths.device) + horizon).minimum(lengths[:, None])
+    current, future = features[:, :-1], features.take_along_dim(ahead[..., None], dim=1)
+    return cosine(future, predictions) + cosine(future - current, predictions - current)
+
+
+def matching_rewards(features: Tensor, predicted: Tensor, horizon: int) -> Tensor:
+    """r^g_t of section 3.2: how well f_t, and the way to it from each of the last c features, were foreseen.
+
+    `features` is (B, c + L, width), with the c before the chunk first. `predicted` is (B, L, width): what the guider
+    said c tokens earlier. Returns (B, L).
+    """
+    current, length = features[:, horizon:], predicted.shape[1]
+    earlier = (features[:, start : start + length] for start in range(horizon))
+    directions = sum(cosine(current - origin, predicted - origin) for origin in earlier)
+    return cosine(current, predicted) / 2 + directions / (2 * horizon)
+
+
+def cosine(a: Tensor, b: Tensor) -> Tensor:
+    """Along the last dimension. It fades to 0 for tiny vectors, so a feature that moved by rounding earns nothing."""
+    return torch.linalg.vecdot(a, b) / (a.norm(dim=-1) * b.norm(dim=-1)).clamp(min=0.1)

@@ -1,0 +1,68 @@
+"""Building blocks that the networks share."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from textenv.states import State
+
+_ROWS_FOR_CONVOLUTION = 96
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`functional.linear`, as a 1 × 1 convolution when there are many rows on a CPU.
+
+    PyTorch gives matrix products to MKL and convolutions to oneDNN, and only oneDNN uses AVX-512 on AMD processors.
+    """
+    rows = inputs.numel() // inputs.shape[-1]
+    if not inputs.is_cpu or rows < _ROWS_FOR_CONVOLUTION:
+        return functional.linear(inputs, weight, bias)
+    image = inputs.reshape(1, rows, 1, -1).permute(0, 3, 1, 2)
+    outputs = functional.conv2d(image, weight[:, :, None, None], bias)
+    return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` on `linear`."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.weight, self.bias)
+
+
+class Recurrence(nn.Module):
+    """An LSTM whose state has a row per episode."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(inputs, width, batch_first=True)
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in training mode, outside which cuDNN has no backward pass. There is no dropout here to switch off."""
+        return self
+
+    def forward(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
+        """(B, L, inputs) and two of (B, width) → (B, L, width) and the state after them."""
+        outputs, (hidden, cell) = self.lstm(inputs, tuple(part[None].contiguous() for part in state))
+        return outputs, (hidden[0], cell[0])
+
+
+class SentenceDropout(nn.Module):
+    """Dropout with one mask for all of a sentence's tokens (Gal and Ghahramani 2016), so few numbers are drawn."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """(B, L, width) → the same."""
+        if not self.training or not self.rate:
+            return inputs
+        return inputs * ((torch.rand_like(inputs[:, :1]) >= self.rate) / (1 - self.rate))
+
+
+def windows(inputs: Tensor, size: int) -> Tensor:
+    """(B, L + size − 1, width) → (B, L, size × width): each token beside those before it, ready for a convolution."""
+    length = inputs.shape[1] - size + 1
+    return torch.cat([inputs[:, start : start + length] for start in range(size)], dim=-1)

@@ -1,0 +1,38 @@
+"""The unguided LSTM language model."""
+
+import torch
+from torch import Tensor, nn
+
+from textenv.networks.layers import Linear, Recurrence, SentenceDropout, linear
+from textenv.networks.policy import Policy
+from textenv.states import State
+from textenv.vocabulary import Vocabulary
+
+
+class LstmPolicy(Policy):
+    """One LSTM layer between an embedding and an output layer that share their weights."""
+
+    def __init__(self, vocabulary: Vocabulary, width: int = 256, dropout: float = 0.5) -> None:
+        super().__init__(vocabulary)
+        self.width, self.config = width, {"width": width, "dropout": dropout}
+        self.embedding = nn.Embedding(len(vocabulary), width)
+        nn.init.normal_(self.embedding.weight, std=width**-0.5)
+        self.bias = nn.Parameter(torch.zeros(len(vocabulary)))
+        self.dropout = SentenceDropout(dropout)
+        self.decoder = Recurrence(width, width)
+        self.output = Linear(width, width)
+
+    def start(self, latent: Tensor) -> State:
+        zeros = latent.new_zeros(len(latent), self.width)
+        return zeros, zeros
+
+    def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
+        outputs, state = self.decoder(self.dropout(self.embed(ids)), state)
+        return self.output(self.dropout(outputs)), state
+
+    def embed(self, ids: Tensor) -> Tensor:
+        """e(y). Weights that suit the output layer are too small for the LSTM's input, so they are scaled up."""
+        return 4 * self.embedding(ids)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return linear(hidden, self.embedding.weight, self.bias.masked_fill(self.special, -torch.inf))

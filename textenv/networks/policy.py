@@ -1,0 +1,116 @@
+"""What every policy offers to the decoding loop and to the learners."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from textenv.episodes import Episodes
+from textenv.seeding import seeded
+from textenv.states import State
+from textenv.vocabulary import Vocabulary
+
+ROWS_PER_PROJECTION = 512
+"""Tokens projected onto the vocabulary at a time, so that their logits stay in a CPU's cache."""
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """How well a policy explains some real text.
+
+    Attributes:
+        nll: Negative log-likelihood in nats, summed over the batch. With a latent, an upper bound on it.
+        tokens: How many tokens that covers: end tokens are counted, and words outside the vocabulary are not.
+        auxiliary: Further losses that the policy's parts train on, by name, summed over the batch.
+    """
+
+    nll: Tensor
+    tokens: Tensor
+    auxiliary: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Policy(nn.Module, ABC):
+    """A distribution over the next token, given the tokens so far and a latent that is drawn once for each episode.
+
+    Attributes:
+        config: The keywords that build this network again, for saving it.
+        latent_size: 0 if it has no latent.
+    """
+
+    config: dict[str, float]
+    latent_size = 0
+    special: Tensor
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+        self.register_buffer("special", special_mask(vocabulary), persistent=False)
+
+    @abstractmethod
+    def start(self, latent: Tensor) -> State:
+        """(B, latent_size) → the state before any token."""
+
+    @abstractmethod
+    def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
+        """(B, L) tokens → (B, L, width) from which the token after each is predicted, and the state after them all."""
+
+    @abstractmethod
+    def logits(self, hidden: Tensor) -> Tensor:
+        """(N, width) → (N, V), with −∞ at the special ids."""
+
+    def freeze_for_rl(self) -> None:
+        """Stop training any part that models real text, and that rewards must not bend."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.special.device
+
+    def prior(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        """(count, latent_size) standard normal latents."""
+        return torch.randn(count, self.latent_size, generator=generator, device=self.device)
+
+    def inputs(self, ids: Tensor) -> Tensor:
+        """(B, T) → (B, T + 1): `ids` after the token that starts every text."""
+        return functional.pad(ids, (1, 0), value=self.vocabulary.eos_id)
+
+    def log_probs(self, episodes: Episodes, latent: Tensor, actions: Tensor | None = None) -> Tensor:
+        """(B, T) the log-probability of each written token, or of `actions` in its place, and 0 elsewhere."""
+        hidden, _ = self(self.inputs(episodes.ids)[:, :-1], self.start(latent))
+        return self._log_probs(hidden, episodes.ids if actions is None else actions, self.scored(episodes))
+
+    def scored(self, episodes: Episodes) -> Tensor:
+        """(B, T) true at the written tokens that are in the vocabulary."""
+        return episodes.written & ~self.special[episodes.ids]
+
+    def likelihood(self, episodes: Episodes) -> Likelihood:
+        """Equation 1 on real text."""
+        return Likelihood(-self.log_probs(episodes, self.prior(len(episodes))).sum(), self.scored(episodes).sum())
+
+    @torch.no_grad()
+    def held_out_nll(self, episodes: Episodes) -> float:
+        """Nats per token, without dropout and the same on every call. With a latent it is an upper bound."""
+        training = self.training
+        self.eval()
+        batches = episodes[episodes.lengths.argsort(stable=True)].batches(256)
+        with seeded(0):
+            parts = [self.likelihood(batch.to(self.device)) for batch in batches]
+        self.train(training)
+        return float(sum(part.nll for part in parts) / sum(part.tokens for part in parts))
+
+    def _log_probs(self, hidden: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+        """Only the tokens in `mask` are projected onto the vocabulary, which is most of a policy's work."""
+        places = torch.nonzero(mask.flatten())[:, 0]
+        hidden, targets = hidden.flatten(0, 1).index_select(0, places), targets.flatten()[places]
+        count = max(1, len(places) // ROWS_PER_PROJECTION) if hidden.is_cpu else 1
+        parts = zip(hidden.tensor_split(count), targets.tensor_split(count), strict=True)
+        nll = torch.cat([functional.cross_entropy(self.logits(part), ids, reduction="none") for part, ids in parts])
+        return nll.new_zeros(mask.numel()).index_copy(0, places, -nll).view_as(mask)
+
+
+def special_mask(vocabulary: Vocabulary) -> Tensor:
+    """(V,) true at the ids that no policy may write."""
+    mask = torch.zeros(len(vocabulary), dtype=torch.bool)
+    mask[list(vocabulary.special_ids)] = True
+    return mask

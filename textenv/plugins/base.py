@@ -1,0 +1,248 @@
+"""What a reward plug-in is, and how plug-ins compose."""
+
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from textenv.episodes import Episodes
+from textenv.errors import InputError, RewardError, require
+from textenv.plugins.terms import Scores, Term
+from textenv.states import State
+from textenv.vocabulary import Vocabulary
+
+MAX_TERMS = 64
+PerEpisode = Tensor | Sequence[float]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The next L tokens of each of B episodes: one token when stepping, all of them when scoring.
+
+    Attributes:
+        episodes: The episodes, at least up to the chunk's end. A token's reward must not depend on later tokens.
+        ids: (B, L) the tokens. What a plug-in gives for prompts and padding is ignored.
+        positions: (B, L) their columns in `episodes.ids`.
+    """
+
+    episodes: Episodes
+    ids: Tensor
+    positions: Tensor
+
+    @classmethod
+    def head(cls, episodes: Episodes, length: int) -> Self:
+        """The first `length` tokens."""
+        return cls(episodes, episodes.ids[:, :length], episodes.positions[:, :length])
+
+
+class Reward(ABC):
+    """A plug-in, or a composition of them: `a + b`, `a - b`, `0.5 * a` and `a * b` are all rewards."""
+
+    @abstractmethod
+    def expanded(self) -> tuple[Term, ...]:
+        """This reward as a sum of products."""
+
+    @cached_property
+    def terms(self) -> dict[str, Term]:
+        """The terms by name. A name that comes up again is numbered: `length`, `length_2`."""
+        named: dict[str, Term] = {}
+        for term in self.expanded():
+            names = (term.name if number == 1 else f"{term.name}_{number}" for number in count(1))
+            named[next(name for name in names if name not in named)] = term
+        return named
+
+    @cached_property
+    def plugins(self) -> list["Plugin"]:
+        """Each plug-in once, however many terms it is in."""
+        return list(dict.fromkeys(factor for term in self.expanded() for factor in term.factors))
+
+    @torch.no_grad()
+    def score(self, episodes: Episodes) -> Scores:
+        """Score finished episodes in one call. It gives what stepping through them gives."""
+        return Scores.combine(self.terms, {plugin: plugin.values(episodes) for plugin in self.plugins}, episodes)
+
+    def __add__(self, other: "RewardLike") -> "Reward":
+        return Composition(self.expanded() + as_reward(other).expanded())
+
+    def __radd__(self, other: "RewardLike | int") -> "Reward":
+        return self if other == 0 else as_reward(other) + self  # `sum` starts from 0.
+
+    def __neg__(self) -> "Reward":
+        return -1 * self
+
+    def __sub__(self, other: "RewardLike") -> "Reward":
+        return self + -as_reward(other)
+
+    def __rsub__(self, other: "RewardLike") -> "Reward":
+        return as_reward(other) + -self
+
+    def __mul__(self, other: "RewardLike | float") -> "Reward":
+        if isinstance(other, Real):
+            require(math.isfinite(other), f"A reward's weight must be finite, not {other}.")
+            return Composition(tuple(Term(float(other) * term.weight, term.factors) for term in self.expanded()))
+        other = as_reward(other)
+        for plugin in self.plugins + other.plugins:
+            if plugin.unsafe_in_product:
+                raise InputError(f"A product with {plugin.name} would pay for bad text: {plugin.unsafe_in_product}")
+        pairs = ((a, b) for a in self.expanded() for b in other.expanded())
+        return Composition(tuple(Term(a.weight * b.weight, a.factors + b.factors) for a, b in pairs))
+
+    def __rmul__(self, other: "RewardLike | float") -> "Reward":
+        return self * other if isinstance(other, Real) else as_reward(other) * self
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """Envs share a reward. Gymnasium copies an env's keywords whenever its `spec` is read, models and all."""
+        return self
+
+    def __repr__(self) -> str:
+        return " + ".join(
+            name if term.weight == 1 else f"{term.weight:g} * {name}" for name, term in self.terms.items()
+        )
+
+
+RewardLike = Reward | Callable[..., PerEpisode]
+
+
+class Composition(Reward):
+    """What the operators return."""
+
+    def __init__(self, terms: tuple[Term, ...]) -> None:
+        require(len(terms) <= MAX_TERMS, f"A reward has at most {MAX_TERMS} terms when multiplied out.")
+        self._terms = terms
+
+    def expanded(self) -> tuple[Term, ...]:
+        return self._terms
+
+
+class Plugin(Reward):
+    """What dense and terminal plug-ins share. A plug-in keeps no episode state, so envs can share one.
+
+    Attributes:
+        name: Its key in `reward_terms` and in logs. The default is the class's name in lower case.
+        discount: What our agents discount this plug-in's term by when they form returns.
+        unsafe_in_product: If bad text earns below zero, what to do instead of multiplying by this plug-in.
+    """
+
+    dense: ClassVar[bool]
+    name: str
+    discount: float = 1.0
+    unsafe_in_product: str | None = None
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
+
+    def prepare(self, vocabulary: Vocabulary, device: torch.device) -> None:
+        """Get ready for episodes in this vocabulary and on this device, or refuse them. It precedes every call."""
+
+    def update(self, episodes: Episodes) -> dict[str, float]:
+        """Learn from the agent's latest episodes, and return any figures to log. Agents call it after each update."""
+        return {}
+
+    @abstractmethod
+    def values(self, episodes: Episodes) -> Tensor:
+        """Checked values for whole episodes: (B, T) if dense, (B, 1) if terminal."""
+
+    def expanded(self) -> tuple[Term, ...]:
+        return (Term(1.0, (self,)),)
+
+    @contextmanager
+    def _running_on(self, episodes: Episodes) -> Iterator[None]:
+        self.prepare(episodes.vocabulary, episodes.device)
+        try:
+            yield
+        except Exception as error:
+            raise RewardError(f"The reward {self.name!r} failed with {type(error).__name__}: {error}") from error
+
+    def _checked(self, output: Any, like: Tensor, counted: Tensor | None = None) -> Tensor:
+        values = torch.as_tensor(output, dtype=torch.float32, device=like.device)
+        if values.shape != like.shape:
+            raise ValueError(f"it returned shape {tuple(values.shape)}, where {tuple(like.shape)} is needed.")
+        values = values if counted is None else torch.where(counted, values, 0.0)
+        if not math.isfinite(values.sum()):
+            raise ValueError("it returned NaN or infinity.")
+        return values
+
+
+class TerminalReward(Plugin):
+    """A value for each finished text. Implement `evaluate`."""
+
+    dense = False
+
+    @abstractmethod
+    def evaluate(self, episodes: Episodes) -> PerEpisode:
+        """One number for each episode."""
+
+    def values(self, episodes: Episodes) -> Tensor:
+        with self._running_on(episodes):
+            return self._checked(self.evaluate(episodes), episodes.lengths)[:, None]
+
+
+class DenseReward(Plugin):
+    """A value for each token. Implement `advance`, and `start` if it needs a state, which the env carries for it."""
+
+    dense = True
+
+    def start(self, episodes: Episodes) -> State:
+        """The state before any token, prompts included: tensors with a row for each episode."""
+        return ()
+
+    @abstractmethod
+    def advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
+        """The (B, L) values of the chunk's tokens, and the state after them. Leave `state` itself unchanged."""
+
+    def checked_start(self, episodes: Episodes) -> State:
+        with self._running_on(episodes):
+            return self.start(episodes)
+
+    def checked_advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
+        episodes = chunk.episodes
+        counted = (chunk.positions >= episodes.prompt_lengths[:, None]) & (chunk.positions < episodes.lengths[:, None])
+        with self._running_on(episodes):
+            output, state = self.advance(chunk, state)
+            return self._checked(output, chunk.ids, counted), state
+
+    def values(self, episodes: Episodes) -> Tensor:
+        return self.checked_advance(Chunk.head(episodes, episodes.width), self.checked_start(episodes))[0]
+
+
+class FunctionReward(TerminalReward):
+    """A plain function in TRL's convention. It is given those of `ARGUMENTS` that it takes; a `None` from it is 0."""
+
+    ARGUMENTS = ("completions", "prompts", "texts", "completion_ids")
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.name = getattr(function, "__name__", type(function).__name__).replace("<lambda>", "function")
+        signature = inspect.signature(function)
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+        self._arguments = [name for name in self.ARGUMENTS if takes_all or name in signature.parameters]
+        try:
+            signature.bind(**dict.fromkeys(self._arguments))
+        except TypeError as error:
+            offered = ", ".join(self.ARGUMENTS)
+            raise InputError(f"The reward {self.name!r} is called with the keywords {offered}: {error}.") from None
+
+    def evaluate(self, episodes: Episodes) -> PerEpisode:
+        values = self.function(**{name: list(getattr(episodes, name)) for name in self._arguments})
+        return [0.0 if value is None else value for value in values] if isinstance(values, list) else values
+
+
+def as_reward(reward: object) -> Reward:
+    """A reward as it is, or a plain function as a terminal plug-in."""
+    if isinstance(reward, Reward):
+        return reward
+    if isinstance(reward, type):
+        raise InputError(f"{reward.__name__} is a class. Pass an instance: {reward.__name__}(...).")
+    if not callable(reward):
+        raise InputError(f"{reward!r} is not a reward. Use a plug-in, or a function of `completions`.")
+    return FunctionReward(reward)

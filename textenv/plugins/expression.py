@@ -1,0 +1,110 @@
+"""Rewards written as text, such as `guider + discriminator + 0.1 * my.py:brevity`. They are parsed, never evaluated."""
+
+import ast
+import importlib.util
+import inspect
+import operator
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from textenv.errors import InputError, require
+from textenv.plugins.base import FunctionReward, Reward, as_reward
+
+GROUP = "textenv.rewards"
+MAX_EXPRESSION_CHARACTERS = 500
+
+_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_STRING_OR_FILE = re.compile(r"""(?:(['"])([^'"]+\.py)\1|([\w.~/\\][\w.~/\\:-]*\.py)):(\w+)|"[^"]*"|'[^']*'""")
+_SYNTAX = "use names, FILE.py:NAME, numbers, +, -, * and literal arguments, as in guider(centred=False)"
+
+
+def parse_reward(expression: str, **context: object) -> Reward:
+    """The reward that `expression` describes.
+
+    Args:
+        expression: Plug-ins, by their names in the entry-point group `textenv.rewards` or as `FILE.py:NAME`.
+        context: Arguments for any plug-in that takes them and is not given them: envs offer `run` and `data`.
+    """
+    limit = MAX_EXPRESSION_CHARACTERS
+    require(len(expression) <= limit, f"A reward expression has at most {limit} characters.")
+    parser = _Parser({name: value for name, value in context.items() if value is not None})
+    try:
+        reward = parser.visit(ast.parse(_STRING_OR_FILE.sub(parser.name_file, expression).strip(), mode="eval").body)
+    except (SyntaxError, RecursionError):
+        raise InputError(f"Cannot read the reward {expression!r}: {_SYNTAX}.") from None
+    if not isinstance(reward, Reward):
+        raise InputError(f"The reward {expression!r} names no plug-in.")
+    return reward
+
+
+class _Parser:
+    def __init__(self, context: dict[str, object]) -> None:
+        self._context = context
+        self._loaders: dict[str, Callable[[], Any]] = {point.name: point.load for point in entry_points(group=GROUP)}
+        self._installed = ", ".join(sorted(self._loaders))
+
+    def name_file(self, match: re.Match[str]) -> str:
+        """Give `FILE.py:NAME` a name that Python's parser accepts."""
+        if match[4] is None:
+            return match[0]
+        name = f"_file_{len(self._loaders)}"
+        self._loaders[name] = partial(_from_file, Path(match[2] or match[3]).expanduser(), match[4])
+        return name
+
+    def visit(self, node: ast.expr) -> Reward | float:
+        match node:
+            case ast.Constant(int() | float() as number):
+                return number
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self.visit(operand)
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](self.visit(left), self.visit(right))
+            case ast.Name(name):
+                return self._build(name, [], {})
+            case ast.Call(ast.Name(name), arguments, keywords):
+                try:
+                    positional = [ast.literal_eval(argument) for argument in arguments]
+                    named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
+                except (ValueError, TypeError):
+                    raise SyntaxError from None
+                return self._build(name, positional, named)
+        raise SyntaxError
+
+    def _build(self, name: str, positional: list[object], named: dict[str, object]) -> Reward:
+        require(name in self._loaders, f"There is no reward {name!r}. Use FILE.py:NAME, or one of {self._installed}.")
+        found = self._loaders[name]()
+        if isinstance(found, Reward) or not callable(found):
+            require(not positional and not named, f"The reward {found!r} is ready made, and takes no arguments.")
+            return as_reward(found)
+        signature = inspect.signature(found)
+        if not isinstance(found, type) and set(signature.parameters) & {*FunctionReward.ARGUMENTS, "kwargs"}:
+            require(not positional, f"Give the arguments of {found.__name__} as keywords.")
+            bound: Any = partial(found, **named)
+            bound.__name__ = getattr(found, "__name__", name)
+            return as_reward(bound)
+        try:
+            given = signature.bind_partial(*positional, **named).arguments
+            named |= {
+                key: self._context[key] for key in signature.parameters.keys() & self._context.keys() - given.keys()
+            }
+            return as_reward(found(*positional, **named))
+        except TypeError as error:
+            wanted = "It needs a trained run: pass tokenizer=RUN. " * (
+                "run" in signature.parameters.keys() - named.keys()
+            )
+            raise InputError(f"Cannot make the reward {found.__name__}. {wanted}{error}.") from error
+
+
+def _from_file(path: Path, name: str) -> Any:
+    specification = importlib.util.spec_from_file_location(f"textenv_reward_file_{path.stem}", path)
+    if not path.is_file() or specification is None or specification.loader is None:
+        raise InputError(f"There is no reward file {path}.")
+    module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(module)
+    require(hasattr(module, name), f"{path} does not define {name!r}.")
+    return getattr(module, name)

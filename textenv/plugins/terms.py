@@ -1,0 +1,85 @@
+"""The arithmetic of a composed reward, which is always a weighted sum of products of plug-ins."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from textenv.episodes import Episodes
+
+if TYPE_CHECKING:
+    from textenv.plugins.base import Plugin
+
+Values = Mapping["Plugin", Tensor]
+"""What each plug-in gave: (B, T) if it is dense, (B, 1) if it is terminal."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """A weight times one or more plug-ins."""
+
+    weight: float
+    factors: tuple["Plugin", ...]
+
+    @property
+    def name(self) -> str:
+        return "*".join(factor.name for factor in self.factors)
+
+    @property
+    def discount(self) -> float:
+        return min(factor.discount for factor in self.factors)
+
+    @property
+    def deferred(self) -> bool:
+        """Whether a terminal factor holds its payment back until the last step."""
+        return not all(factor.dense for factor in self.factors)
+
+    def value(self, values: Values) -> Tensor:
+        product = self.weight * values[self.factors[0]]
+        for factor in self.factors[1:]:
+            product = product * values[factor]
+        return product
+
+    def credit(self, values: Values, episodes: Episodes) -> Tensor:
+        """(B, T) what each token earned. With no dense factor, it all goes to the last."""
+        earners = episodes.written if any(factor.dense for factor in self.factors) else episodes.last
+        return torch.where(earners, self.value(values), 0.0)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The reward of B finished episodes.
+
+    Attributes:
+        credits: By term name, the (B, T) undiscounted credit of each token, with the term's weight applied.
+        discounts: By term name, the discount for forming that term's returns.
+        step_rewards: (B, T) what `step` pays for each token.
+    """
+
+    credits: dict[str, Tensor]
+    discounts: dict[str, float]
+    step_rewards: Tensor
+
+    @classmethod
+    def combine(cls, terms: Mapping[str, Term], values: Values, episodes: Episodes) -> "Scores":
+        credits = {name: term.credit(values, episodes) for name, term in terms.items()}
+        last = episodes.last
+        paid = [last * credits[n].sum(1, keepdim=True) if term.deferred else credits[n] for n, term in terms.items()]
+        return cls(credits, {name: term.discount for name, term in terms.items()}, sum(paid[1:], paid[0]))
+
+    @property
+    def token_rewards(self) -> Tensor:
+        """(B, T) each token's credit from all terms."""
+        return torch.stack(list(self.credits.values())).sum(0)
+
+    @property
+    def terms(self) -> dict[str, Tensor]:
+        """By term name, its (B,) total over each episode."""
+        return {name: credit.sum(1) for name, credit in self.credits.items()}
+
+    @property
+    def total(self) -> Tensor:
+        """(B,) each episode's undiscounted return."""
+        return self.step_rewards.sum(1)

@@ -1,0 +1,166 @@
+"""Run folders. docs/runs.md gives the format."""
+
+import json
+import platform
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any, Self
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from textenv.errors import InputError, require
+from textenv.networks import GuidedPolicy, LstmPolicy, Policy, SentenceClassifier
+from textenv.seeding import seeded
+from textenv.vocabulary import Vocabulary, WordVocabulary
+
+FORMAT = 1
+_NETWORKS = {"lstm": LstmPolicy, "guided-lstm": GuidedPolicy, "sentence-classifier": SentenceClassifier}
+_KINDS: dict[type, str] = {network: kind for kind, network in _NETWORKS.items()}
+_WEIGHTS = ("policy", "pretrained", "discriminator")
+_FILES = ("run.json", "vocabulary.json", "metrics.jsonl", "state.pt", *(f"{name}.safetensors" for name in _WEIGHTS))
+
+
+class Run:
+    """A trained model's folder. It is self-contained, so it can be moved, and opening it runs no code from it.
+
+    Attributes:
+        path: The folder.
+        record: What `run.json` holds: the format, how the run was made, and with which versions.
+        max_length: The longest episode that it was trained on.
+    """
+
+    def __init__(self, path: "RunLike") -> None:
+        require(isinstance(path, Run | str | PathLike), f"Expected a run folder, not {path!r:.80}.")
+        self.path: Path = path.path if isinstance(path, Run) else Path(path).expanduser()
+        require(is_run(self.path), f"{path} is not a run folder. `textenv train generate --out {path}` makes one.")
+        with self._reading("run.json") as file:
+            self.record: dict[str, Any] = json.loads(file.read_bytes())
+            found = int(self.record["format"])
+            require(found <= FORMAT, f"{path} has format {found}, and this textenv reads up to {FORMAT}. Upgrade it.")
+            self.max_length = int(self.record["max_length"])
+
+    @classmethod
+    def create(
+        cls, path: str | PathLike[str], vocabulary: Vocabulary, max_length: int, *, overwrite: bool, **record: Any
+    ) -> Self:
+        """Start a run in `path`. With `overwrite` an earlier run's files go, and any others stay."""
+        path = Path(path).expanduser()
+        check_vacant(path, overwrite=overwrite)
+        path.mkdir(parents=True, exist_ok=True)
+        for name in _FILES:
+            (path / name).unlink(missing_ok=True)
+        versions = {name: version(name) for name in ("textenv", "torch", "gymnasium", "numpy")}
+        versions["python"] = platform.python_version()
+        record = {"format": FORMAT, "max_length": max_length, **record, "versions": versions}
+        _replace(path / "vocabulary.json", lambda file: file.write_text(json.dumps(vocabulary.to_json())))
+        _write_record(path, record)
+        return cls(path)
+
+    def amend(self, **record: Any) -> None:
+        """Change entries of `run.json`."""
+        self.record |= record
+        _write_record(self.path, self.record)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        with self._reading("vocabulary.json") as file:
+            return WordVocabulary(**json.loads(file.read_bytes()))
+
+    def data_source(self, override: str | None = None) -> str:
+        """`override`, or else the name or path of the data that the run was trained on."""
+        source: str = override or self.record.get("data", {}).get("source")
+        require(source, f"{self.path} does not record where its data is. Give it with --data.")
+        return source
+
+    def has(self, name: str) -> bool:
+        """Whether the run holds the weights called `name`."""
+        return (self.path / f"{name}.safetensors").exists()
+
+    def policy(self, name: str = "policy") -> Policy:
+        """The run's policy, on the CPU. `"pretrained"` is the one from before RL."""
+        return self._load(name)
+
+    def discriminator(self) -> SentenceClassifier:
+        return self._load("discriminator")
+
+    def save(self, name: str, network: Policy | SentenceClassifier) -> None:
+        require(type(network) in _KINDS, f"A run cannot hold a {type(network).__name__}. Save its state_dict yourself.")
+        metadata = {"network": json.dumps({"kind": _KINDS[type(network)], "config": network.config})}
+        content = save(network.state_dict(), metadata)
+        _replace(self.path / f"{name}.safetensors", lambda file: file.write_bytes(content))
+
+    def state(self) -> dict[str, Any]:
+        """What training needs in order to go on. It is empty before the first checkpoint."""
+        if not (self.path / "state.pt").exists():
+            return {}
+        with self._reading("state.pt") as file:
+            return torch.load(file, map_location="cpu", weights_only=True)
+
+    def save_state(self, state: Mapping[str, Any]) -> None:
+        _replace(self.path / "state.pt", lambda file: torch.save(state, file))
+
+    def log(self, figures: Mapping[str, Any]) -> None:
+        """Add a line to `metrics.jsonl`."""
+        with (self.path / "metrics.jsonl").open("a") as file:
+            print(json.dumps(figures), file=file)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def _load(self, name: str) -> Any:
+        require(self.has(name), f"The run {self.path} has no {name} weights.")
+        with self._reading(f"{name}.safetensors") as file, safe_open(file, "pt") as weights, seeded(0):
+            description = json.loads(weights.metadata()["network"])
+            network = _NETWORKS[description["kind"]](self.vocabulary, **description["config"])
+            network.load_state_dict({key: weights.get_tensor(key) for key in weights.keys()})  # noqa: SIM118
+        return network.eval()
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+        except InputError:
+            raise
+        except (
+            OSError,
+            EOFError,
+            ValueError,
+            KeyError,
+            TypeError,
+            RuntimeError,
+            SafetensorError,
+            UnpicklingError,
+        ) as e:
+            raise InputError(f"{self.path / name} is missing or damaged ({type(e).__name__}).") from e
+
+
+RunLike = Run | str | PathLike[str]
+
+
+def is_run(path: Path) -> bool:
+    return (path / "run.json").is_file()
+
+
+def check_vacant(path: Path, *, overwrite: bool) -> None:
+    """Refuse to start a run where that would replace something unasked."""
+    require(not path.is_file(), f"{path} is a file. A run needs a folder.")
+    taken = any((path / name).exists() for name in _FILES)
+    require(overwrite or not taken, f"{path} already holds a run. Choose another folder, resume it, or overwrite it.")
+
+
+def _write_record(folder: Path, record: dict[str, Any]) -> None:
+    _replace(folder / "run.json", lambda file: file.write_text(json.dumps(record, indent=2) + "\n"))
+
+
+def _replace(path: Path, write: Callable[[Path], object]) -> None:
+    """Write beside `path`, then rename, so that an interruption leaves the old file whole."""
+    partial = path.with_name(path.name + ".partial")
+    write(partial)
+    partial.replace(path)

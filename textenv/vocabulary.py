@@ -1,0 +1,126 @@
+"""Text to token ids and back."""
+
+import hashlib
+import json
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any, Self
+
+from textenv.errors import require
+
+_MARKS = re.escape(".,;:!?\"'()[]{}“”‘’«»„…¿¡")
+_TOKEN = re.compile(rf"[^\s{_MARKS}](?:\S*[^\s{_MARKS}])?|[{_MARKS}]+")
+_PUNCTUATION = re.compile(rf"(\S?)(?<![{_MARKS}])([{_MARKS}]+)(?=(\S?))")
+_SPACING_SAMPLE = 20_000
+
+
+def split_words(text: str) -> list[str]:
+    """Split at white space, and peel punctuation off each end. `don't`, `3.5` and `<eos>` stay whole."""
+    return _TOKEN.findall(text)
+
+
+class Vocabulary(ABC):
+    """The actions of an environment.
+
+    Attributes:
+        eos_id: Ends a text. Policies also read it as their first input.
+        pad_id: Fills the unwritten part of an observation.
+        special_ids: The ids that are neither text nor `eos_id`. No policy writes them.
+    """
+
+    eos_id: int
+    pad_id: int
+    special_ids: tuple[int, ...]
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]:
+        """The ids of `text`, with no end token."""
+
+    @abstractmethod
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of `ids`, up to the first end token and without padding."""
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]:
+        """Everything that defines this vocabulary. Two are equal when this is."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Vocabulary) and self.fingerprint == other.fingerprint)
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """A vocabulary never changes, so copies of a policy or an env spec share it."""
+        return self
+
+
+class WordVocabulary(Vocabulary):
+    """Whole words, with their case, and punctuation.
+
+    The special tokens are known by id alone, so a literal `<eos>` in a text is an ordinary word.
+
+    Args:
+        words: The words, which take the ids from 3 up.
+        closing: Punctuation that is written against the word before it.
+        opening: Punctuation that is written against the word after it. A mark that is in both, like `"`, alternates.
+    """
+
+    pad_id, eos_id, unk_id = 0, 1, 2
+    special_ids = (pad_id, unk_id)
+
+    def __init__(self, words: Sequence[str], closing: Iterable[str] = (), opening: Iterable[str] = ()) -> None:
+        self.tokens = ["<pad>", "<eos>", "<unk>", *words]
+        self._ids = {word: index for index, word in enumerate(words, start=3)}
+        self._closing, self._opening = frozenset(closing), frozenset(opening)
+
+    @classmethod
+    def build(cls, texts: Sequence[str], max_words: int = 10_000, min_count: int = 1) -> Self:
+        """Take the commonest words of `texts`, and space punctuation as `texts` do."""
+        counts = Counter(chain.from_iterable(map(split_words, texts)))
+        ranked = sorted(counts, key=lambda word: (-counts[word], word))
+        words = [word for word in ranked[:max_words] if counts[word] >= min_count]
+        require(words, f"No word occurs {min_count} or more times in the data, so the vocabulary would be empty.")
+        marks = _PUNCTUATION.findall("\n".join(islice(texts, _SPACING_SAMPLE)))
+        outer = [(before, mark, after) for before, mark, after in marks if not (before and after)]
+        uses = Counter(mark for _, mark, _ in outer)
+        closes = Counter(mark for before, mark, _ in outer if before)
+        opens = Counter(mark for _, mark, after in outer if after)
+        closing, opening = ([mark for mark in side if 3 * side[mark] > uses[mark]] for side in (closes, opens))
+        return cls(words, closing, opening)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.get(word, self.unk_id) for word in split_words(text)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        pieces, space, quotes = [], "", set[str]()
+        for index in ids:
+            if index == self.eos_id:
+                break
+            if index == self.pad_id:
+                continue
+            token = self.tokens[index]
+            closes, opens = token in self._closing, token in self._opening
+            if closes and opens:
+                closes, opens = token in quotes, token not in quotes
+                quotes ^= {token}
+            pieces.append(token if closes else space + token)
+            space = "" if opens else " "
+        return "".join(pieces)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"words": self.tokens[3:], "closing": sorted(self._closing), "opening": sorted(self._opening)}

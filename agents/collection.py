@@ -1,5 +1,6 @@
 """Getting scored episodes out of an env: in one call where that is the same as stepping, and by stepping where not."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from torch import Tensor
 
 from textenv.agents.actor import Actor
-from textenv.decoding import decode
+from textenv.decoding import decode, read
 from textenv.envs.single import TextEnv
 from textenv.envs.task import Task
 from textenv.envs.vector import TextVectorEnv
@@ -46,18 +47,13 @@ class Collector:
 
     Attributes:
         task: The env's task.
-        plugins: Every reward plug-in in the env.
+        tasks: That of each env, if there are several.
         whole: Whether episodes are sampled whole and scored in one call. Nothing of the user's may be in the way.
     """
 
     def __init__(self, env: AnyEnv) -> None:
-        base = getattr(env, "unwrapped", None)
-        parts = [part.unwrapped for part in base.envs] if isinstance(base, SyncVectorEnv) else [base]
-        tasks = [part.task for part in parts if isinstance(part, TextEnv | TextVectorEnv)]
-        if not tasks:
-            raise InputError(f"Expected a textenv env from gym.make or gym.make_vec (native or sync), not {env!r:.80}.")
-        self.task: Task = tasks[0]
-        self.plugins = list(dict.fromkeys(plugin for task in tasks for plugin in task.reward.plugins))
+        self.tasks = tasks_of(env)
+        self.task = self.tasks[0]
         self.whole = _is_bare(env)
         self.envs = env if isinstance(env, VectorEnv) else SyncVectorEnv([lambda: env])
 
@@ -71,10 +67,16 @@ class Collector:
             played, *tensors = zip(*rounds, strict=True)
             actions, latent, paid = map(torch.cat, tensors)
             return self._scored(Episodes.join(played), actions, latent, paid)
-        choices = np.random.default_rng(seed).integers(len(self.task.prompts), size=size).repeat(group)[:size]
-        latent = policy.prior(size) * (temperature > 0)
-        episodes = decode(policy, self.task.beginnings(choices).to(policy.device), latent, temperature=temperature)
+        episodes, latent = self.sample(policy, size, seed, group=group, temperature=temperature)
         return self._scored(episodes, episodes.ids, latent)
+
+    def sample(
+        self, policy: Policy, size: int, seed: int, *, group: int = 1, temperature: float = 1.0
+    ) -> tuple[Episodes, Tensor]:
+        """Whole episodes from the env's prompts, unscored, and their latents."""
+        choices = np.random.default_rng(seed).integers(len(self.task.prompts), size=size).repeat(group)[:size]
+        start, latent = self.task.beginnings(choices).to(policy.device), policy.prior(size) * (temperature > 0)
+        return decode(policy, start, *read(policy, start, latent), temperature=temperature), latent
 
     def _scored(self, episodes: Episodes, actions: Tensor, latent: Tensor, paid: Tensor | None = None) -> Rollout:
         """The reward's terms, each with its discount. If wrappers made the env pay anything else, that is the term."""
@@ -89,7 +91,6 @@ class Collector:
         envs, actor = self.envs, Actor(policy)
         observations, _ = envs.reset(seed=seed)
         chosen = actor.act(observations, temperature)
-        assert actor.seen is not None
         start, latent = actor.seen, actor.latent
         ids, lengths, actions = start.ids.clone(), start.lengths.clone(), torch.zeros_like(start.ids)
         paid, rows = torch.zeros_like(ids, dtype=torch.float32), torch.arange(len(ids), device=ids.device)
@@ -106,6 +107,23 @@ class Collector:
                 observations, _ = envs.reset(options={"reset_mask": done})
             chosen = actor.act(observations, temperature)
             ids[rows] = actor.seen.ids[rows]
+
+
+def tasks_of(env: AnyEnv) -> list[Task]:
+    """The task under any wrappers: one, or one for each env of a `SyncVectorEnv`."""
+    base = getattr(env, "unwrapped", None)
+    parts = [part.unwrapped for part in base.envs] if isinstance(base, SyncVectorEnv) else [base]
+    tasks = [part.task for part in parts if isinstance(part, TextEnv | TextVectorEnv)]
+    if not tasks:
+        raise InputError(f"Expected a textenv env from gym.make or gym.make_vec (native or sync), not {env!r:.80}.")
+    return tasks
+
+
+def update_rewards(tasks: Sequence[Task], episodes: Episodes) -> dict[str, float]:
+    """Let each plug-in learn from `episodes`, once however many envs share it, and return what they log."""
+    plugins = dict.fromkeys(plugin for task in tasks for plugin in task.reward.plugins)
+    episodes = episodes.to(tasks[0].device)
+    return {f"{plugin.name}/{name}": value for plugin in plugins for name, value in plugin.update(episodes).items()}
 
 
 def _is_bare(env: AnyEnv) -> bool:

@@ -10,7 +10,7 @@ from typing import Self
 import torch
 
 from textenv.agents.agent import Agent, PathArgument
-from textenv.agents.phases import Figures, Phases, Progress, Stateful
+from textenv.agents.phases import Phases, Progress, Stateful
 from textenv.agents.pretraining import BestWeights, MleSettings, Pretrainer
 from textenv.agents.reinforce import Reinforce, ReinforceSettings
 from textenv.data import GRAMMAR, Corpus, Data, load_corpus
@@ -19,6 +19,7 @@ from textenv.devices import resolve_device
 from textenv.envs.generate import GenerateVectorEnv, fitting_length
 from textenv.episodes import Episodes
 from textenv.errors import require
+from textenv.evaluation import Figures
 from textenv.networks import GuidedPolicy, LstmPolicy, SentenceClassifier
 from textenv.rewards import Discriminator
 from textenv.runs import Run, check_vacant, is_run

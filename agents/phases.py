@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Protocol
 
+from textenv.evaluation import Figures
 from textenv.runs import Run
 
 _CHECKPOINT_EVERY = 100
-
-Figures = dict[str, float]
 
 
 class Stateful(Protocol):

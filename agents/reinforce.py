@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor
 
-from textenv.agents.agent import Agent, PathArgument
-from textenv.agents.collection import AnyEnv, Collector, Rollout
+from textenv.agents.agent import Agent, PathArgument, settled
+from textenv.agents.collection import AnyEnv, Collector, Rollout, update_rewards
 from textenv.agents.optimization import descend
-from textenv.agents.returns import discounted, held, leave_one_out, returns_of
+from textenv.agents.returns import ReturnScale, discounted, held, leave_one_out, returns_of
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.networks import LstmPolicy, Policy
-from textenv.runs import Run, RunLike
+from textenv.runs import Run, RunLike, load_policy
 from textenv.seeding import derive_seed, seed_or_random, seeded
 
 Baseline = Literal["none", "batch", "leave-one-out", "greedy"]
@@ -27,7 +27,7 @@ class ReinforceSettings:
 
     batch_size: int | None = None
     """Episodes in an update. The default is the number of envs, or 64 for a single env."""
-    learning_rate: float = 5e-4
+    learning_rate: float = 3e-4
     """Adam's."""
     baseline: Baseline = "leave-one-out"
     """What a return is compared with: nothing, the batch's mean, the other episodes' mean, or the greedy episode's."""
@@ -38,7 +38,7 @@ class ReinforceSettings:
     kl: float = 0.2
     """Weight of the KL divergence from the starting policy. An agent that starts from nothing has no such penalty."""
     entropy: float = 0.0
-    """Weight of the entropy of whole texts."""
+    """Weight of the entropy of each choice."""
     mle: float = 0.0
     """Weight of the likelihood of the env's real sentences."""
     ramp: int = 0
@@ -87,11 +87,7 @@ class Reinforce(Agent):
         device: str | torch.device = "auto",
         **overrides: Any,
     ) -> None:
-        known = [field.name for field in fields(ReinforceSettings)]
-        require(
-            overrides.keys() <= set(known), f"{sorted(overrides.keys() - known)} is not among the settings {known}."
-        )
-        self.settings = replace(settings or ReinforceSettings(), **overrides)
+        self.env, self.settings = env, settled(settings or ReinforceSettings(), overrides)
         self._collector = None if env is None else Collector(env)
         seed, pretrained = seed_or_random(seed), policy is not None
         if policy is None:
@@ -99,12 +95,12 @@ class Reinforce(Agent):
                 policy = LstmPolicy(self.collector.task.vocabulary)
         run = None if isinstance(policy, Policy) else Run(policy)
         max_length = run.max_length if run and env is None else self.collector.task.max_length
-        super().__init__(policy if isinstance(policy, Policy) else Run(policy).policy(), max_length, seed, device)
+        super().__init__(load_policy(policy), max_length, seed, device)
         self.policy.freeze_for_rl()
         self._reference = deepcopy(self.policy).to(self.device) if pretrained and self.settings.kl else None
         trained = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         self._optimizer = torch.optim.Adam(trained, self.settings.learning_rate, fused=True)
-        self._moments = torch.zeros(3, dtype=torch.float64, device=self.device)
+        self._scale = ReturnScale(self.device)
         self.num_timesteps = self.updates = 0
         self._real = None
         if env is not None:
@@ -138,9 +134,7 @@ class Reinforce(Agent):
             rollout = self._collect(temperature=1.0)
             loss, figures = self.loss(rollout)
             descend(self._optimizer, loss, max_norm=1.0)
-            for plugin in self.collector.plugins:
-                learned = plugin.update(rollout.episodes.to(self.collector.task.device))
-                figures |= {f"{plugin.name}/{name}": value for name, value in learned.items()}
+            figures |= update_rewards(self.collector.tasks, rollout.episodes)
         self.updates += 1
         self.num_timesteps += int(rollout.episodes.written.sum())
         self.forget()
@@ -149,8 +143,8 @@ class Reinforce(Agent):
     def loss(self, rollout: Rollout) -> tuple[Tensor, dict[str, float]]:
         """−Σ_t A_t log π(y_t) for the mean episode, mixed with the likelihood of real text; and figures to log.
 
-        The KL penalty and the entropy bonus are paid as undiscounted rewards, which gives their exact gradients in
-        expectation.
+        The KL penalty is paid as an undiscounted reward, which gives the gradient of the KL between whole texts. The
+        entropy bonus counts for its own token alone, as in A2C: carried back, it would pay for writing on and on.
         """
         settings, episodes = self.settings, rollout.episodes.trimmed()
         actions = rollout.actions[:, : episodes.width]
@@ -159,12 +153,13 @@ class Reinforce(Agent):
         log_probs = self.policy.log_probs(episodes, rollout.latent, actions)
         figures = {"reward": total, **terms, "length": episodes.text_lengths, "entropy": -log_probs.sum(1)}
         with torch.no_grad():
-            bonus = -settings.entropy * log_probs
+            scale = self._scale.update(total) if settings.normalize else 1.0
+            returns = returns_of(rollout.credits, rollout.discounts)[:, : episodes.width] / scale
+            returns -= settings.entropy * log_probs
             if self._reference:
                 log_ratio = log_probs - self._reference.log_probs(episodes, rollout.latent, actions)
-                bonus, figures["kl"] = bonus - settings.kl * log_ratio, log_ratio.sum(1)
-            scale = self._scale(total)
-            returns = returns_of(rollout.credits, rollout.discounts)[:, : episodes.width] / scale + discounted(bonus, 1)
+                returns -= settings.kl * discounted(log_ratio, 1)
+                figures["kl"] = log_ratio.sum(1)
             advantages = returns - self._baseline(returns, episodes, scale)
         loss = -(advantages * log_probs).sum(1).mean()
         if self._real is not None:
@@ -180,16 +175,6 @@ class Reinforce(Agent):
         size = settings.batch_size or (collector.envs.num_envs if collector.envs.num_envs > 1 else 64)
         seed = derive_seed(self.seed, "prompts", self.updates)
         return collector.collect(self.policy, size, seed, group=settings.samples_per_prompt, temperature=temperature)
-
-    def _scale(self, totals: Tensor) -> Tensor | float:
-        """The standard deviation of every return so far. It does not vanish when the policy settles."""
-        if not self.settings.normalize:
-            return 1.0
-        totals = totals.double()
-        self._moments += torch.stack([torch.ones_like(totals), totals, totals.square()]).sum(1)
-        _, mean, mean_square = self._moments / self._moments[0]
-        deviation = (mean_square - mean.square()).sqrt()
-        return torch.where(deviation > 1e-6 * mean.abs(), deviation, 1.0).float()
 
     def _baseline(self, returns: Tensor, episodes: Episodes, scale: Tensor | float) -> Tensor | float:
         match self.settings.baseline:
@@ -221,7 +206,7 @@ class Reinforce(Agent):
             "seed": self.seed,
             "reference": self._reference and self._reference.state_dict(),
             "optimizer": self._optimizer.state_dict()["state"],
-            "moments": self._moments,
+            "moments": self._scale.moments,
             "progress": (self.updates, self.num_timesteps),
         }
 
@@ -232,7 +217,7 @@ class Reinforce(Agent):
         elif self._reference:
             self._reference.load_state_dict(state["reference"])
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["optimizer"]})
-        self._moments = state["moments"].to(self.device, copy=True)
+        self._scale.moments = state["moments"].to(self.device, copy=True)
         self.updates, self.num_timesteps = state["progress"]
 
     def save(self, path: PathArgument, *, overwrite: bool = False) -> None:

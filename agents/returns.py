@@ -33,3 +33,18 @@ def leave_one_out(returns: Tensor, groups: Tensor) -> Tensor:
     in_group = torch.zeros_like(returns).index_add(0, groups, returns)[groups] - returns
     in_batch = returns.sum(0) - returns
     return torch.where(sizes > 1, in_group / (sizes - 1), in_batch / max(1, len(returns) - 1))
+
+
+class ReturnScale:
+    """The standard deviation of every episode's return so far. Unlike a batch's, it stays up as the policy settles."""
+
+    def __init__(self, device: torch.device | str = "cpu") -> None:
+        self.moments = torch.zeros(3, dtype=torch.float64, device=device)
+
+    def update(self, totals: Tensor) -> Tensor:
+        """Count these (B,) returns, and give the scale. It is 1 until two returns have differed."""
+        totals = totals.double()
+        self.moments += torch.stack([torch.ones_like(totals), totals, totals.square()]).sum(1)
+        _, mean, mean_square = self.moments / self.moments[0]
+        deviation = (mean_square - mean.square()).sqrt()
+        return torch.where(deviation > 1e-6 * mean.abs(), deviation, 1.0).float()

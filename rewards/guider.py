@@ -9,7 +9,7 @@ from textenv.errors import InputError, require
 from textenv.networks import GuidedPolicy, Guider, Policy
 from textenv.plugins import Chunk, DenseReward
 from textenv.rewards.learned import Learned
-from textenv.runs import Run, RunLike
+from textenv.runs import RunLike, load_policy
 from textenv.states import State
 
 
@@ -26,7 +26,7 @@ class GuiderMatching(Learned, DenseReward):
     network: Guider
 
     def __init__(self, run: RunLike | Policy, *, centred: bool = True, discount: float = 0.25) -> None:
-        policy = run if isinstance(run, Policy) else Run(run).policy()
+        policy = load_policy(run)
         if not isinstance(policy, GuidedPolicy):
             raise InputError("This policy has no guider to reward with. Train one without --no-guider.")
         require(policy.guider.typical.isfinite().all(), "This guider has not been trained. Pass a trained run.")

@@ -22,9 +22,11 @@ _ROWS = {
     "length": ("Mean length", ".1f"),
     "copies": ("Copies", ".1%"),
     "near_copies": ("Near-copies", ".1%"),
+    "perplexity": ("Perplexity", ".1f"),
+    "frechet": ("Fréchet distance", ".4f"),
     "nll": ("Held-out NLL", ".3f"),
     "unknown": ("Unknown words", ".1%"),
-    "texts": ("Texts", ","),
+    "texts": ("Texts", ",.0f"),
 }
 
 
@@ -32,14 +34,22 @@ def notify(message: str) -> None:
     Console(stderr=True, soft_wrap=True).print(Text(message))
 
 
+def measure_rows(columns: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
+    """For each figure that some column has, its label and its value in each."""
+    return [
+        [label, *(format(figures[key], form) if key in figures else "" for figures in columns.values())]
+        for key, (label, form) in _ROWS.items()
+        if any(key in figures for figures in columns.values())
+    ]
+
+
 def print_measures(title: str, columns: Mapping[str, Mapping[str, float]]) -> None:
     """A table on standard output, with a column of an `Evaluator`'s figures under each heading."""
     table = Table("", box=box.SIMPLE_HEAD)
     for heading in columns:
         table.add_column(heading, justify="right")
-    for key, (label, form) in _ROWS.items():
-        if any(key in figures for figures in columns.values()):
-            table.add_row(label, *(format(each[key], form) if key in each else "" for each in columns.values()))
+    for row in measure_rows(columns):
+        table.add_row(*row)
     print(title)
     Console().print(table)
 

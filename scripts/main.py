@@ -14,6 +14,7 @@ COMMANDS = {
     "sample": "write texts with a run",
     "evaluate": "measure a run's quality and diversity",
     "score": "measure the lines of a file",
+    "benchmark": "compare agents under one budget",
     "speed": "time textenv against its peers",
 }
 

@@ -8,9 +8,10 @@ from typing import Annotated, Literal
 import tyro
 
 from textenv.agents import PRESETS, GenerateSettings, train_generate
+from textenv.agents.agent import Agent
 from textenv.data import GRAMMAR, load_corpus
-from textenv.devices import resolve_device
-from textenv.evaluation import Evaluator, samples
+from textenv.errors import require
+from textenv.evaluation import Evaluator
 from textenv.runs import Run, is_run
 from textenv.scripts.display import TrainingDisplay, notify, print_measures
 
@@ -44,6 +45,11 @@ def main(arguments: Sequence[str]) -> None:
     if command.resume and is_run(command.out):
         run = Run(command.out)
         base = Generate(out=command.out, settings=GenerateSettings.of(run), data=run.data_source(command.data))
+        reward = base.settings.reward or ""
+        require(
+            ".py" not in reward or command.settings.reward == reward,
+            f"This run's reward runs code from a file. To allow that, give it again: --reward {reward!r}",
+        )
     generate(tyro.cli(Generate, default=base, args=arguments[1:]))
 
 
@@ -64,9 +70,9 @@ def generate(command: Generate) -> None:
     stages = {"Before RL": "pretrained", "After RL": "policy"} if command.settings.rl_steps else {"MLE": "policy"}
     columns = {}
     for heading, weights in stages.items():
-        policy = run.policy(weights).to(resolve_device(command.device))
-        texts = samples(policy, _SUMMARY_SAMPLES, run.max_length)
-        columns[heading] = evaluator.measure(texts) | evaluator.likelihood(policy, run.max_length)
+        agent = Agent(run.policy(weights), run.max_length, command.settings.seed, command.device)
+        texts = agent.generate(_SUMMARY_SAMPLES)
+        columns[heading] = evaluator.measure(texts) | evaluator.likelihood(agent.policy, run.max_length)
     print(*texts[:8], "", sep="\n")
     print_measures(evaluator.description, columns | {"Training text": evaluator.real(_SUMMARY_SAMPLES)})
     notify(f"The run is in {run.path}. Next: textenv sample {run.path}")

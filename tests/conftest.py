@@ -48,3 +48,18 @@ def tiny():
 def run(tmp_path_factory, corpus, tiny):
     """A guided run that has half learned `corpus`. No test may change it."""
     return train_generate(tmp_path_factory.mktemp("run"), corpus, tiny, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def language_model(tmp_path_factory, run):
+    """The folder of a tiny GPT-2 with random weights, so that no test needs a download."""
+    import tokenizers
+    import transformers
+
+    folder, ids = tmp_path_factory.mktemp("gpt2"), {token: index for index, token in enumerate(run.vocabulary.tokens)}
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, unk_token="<unk>"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<eos>").save_pretrained(folder)
+    config = transformers.GPT2Config(vocab_size=len(ids), n_embd=8, n_layer=1, n_head=1, bos_token_id=1, eos_token_id=1)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+    return str(folder)

@@ -30,7 +30,8 @@ def generate(
         batch = prompts[first : first + _EPISODES_PER_BATCH]
         start = Episodes.from_prompts(policy.vocabulary, batch, max_length).to(policy.device)
         latent = policy.prior(len(start), generator) * (temperature > 0)
-        batches.append(decode(policy, start, latent, temperature=temperature, generator=generator).trimmed())
+        episodes = decode(policy, start, *read(policy, start, latent), temperature=temperature, generator=generator)
+        batches.append(episodes.trimmed())
     return Episodes.join(batches)
 
 
@@ -38,23 +39,30 @@ def generate(
 def decode(
     policy: Policy,
     start: Episodes,
-    latent: Tensor,
+    tokens: Tensor,
+    state: State,
     *,
+    steps: int | None = None,
+    forced: Tensor | None = None,
     temperature: float = 1.0,
     generator: torch.Generator | None = None,
 ) -> Episodes:
-    """Write each row of `start` on until its end token or its last column (equations 2, 3 and 6).
+    """Write each row of `start` on until its end token, its last column or `steps` tokens (equations 2, 3 and 6).
+
+    `tokens` and `state` are what `read` gives for `start`. Where `forced`, shaped like `start.ids`, holds a token
+    and not padding, that token is written.
 
     Finished rows are dropped from the batch: at every step on a CPU, and now and then where asking means a wait.
     """
     eos_id = policy.vocabulary.eos_id
     ids, lengths = start.ids.clone(), start.lengths.clone()
-    tokens, state = read(policy, start, latent)
     rows = torch.arange(len(start), device=start.device)
-    positions, live = start.lengths, start.lengths < start.width
-    for step in range(1, start.width + 1):
+    positions, live = start.lengths, ~start.ended
+    for step in range(1, (start.width if steps is None else steps) + 1):
         tokens, state = next_tokens(policy, tokens, state, temperature, generator)
         columns = positions.clamp(max=start.width - 1)
+        if forced is not None:
+            tokens = torch.where(forced[rows, columns] == policy.vocabulary.pad_id, tokens, forced[rows, columns])
         ids[rows, columns] = torch.where(live, tokens, ids[rows, columns])
         positions = positions + live
         lengths[rows] = positions
@@ -69,6 +77,7 @@ def decode(
     return Episodes(start.vocabulary, ids, lengths, start.prompt_lengths)
 
 
+@torch.no_grad()
 def read(policy: Policy, episodes: Episodes, latent: Tensor) -> tuple[Tensor, State]:
     """Catch up with `episodes`: each row's newest token, (B,), and the policy's state just before it."""
     inputs = policy.inputs(episodes.ids)
@@ -82,34 +91,34 @@ def next_tokens(
     policy: Policy, tokens: Tensor, state: State, temperature: float, generator: torch.Generator | None
 ) -> tuple[Tensor, State]:
     """Feed each row its newest token, (B,), and choose the one after. Temperature 0 takes the likeliest."""
-    require(0 <= temperature < math.inf, f"The temperature is 0 or more, not {temperature}.")
     hidden, state = policy(tokens[:, None], state)
     parts = hidden[:, 0].split(ROWS_PER_PROJECTION if hidden.is_cpu else len(hidden))
-    return torch.cat([draw(policy.logits(part), temperature, generator) for part in parts]), state
+    return torch.cat([draw(policy.logits(part), temperature, generator) for part in parts])[:, 0], state
 
 
-def draw(logits: Tensor, temperature: float = 1.0, generator: torch.Generator | None = None) -> Tensor:
-    """(B, V) → (B,): one token from each row's softmax.
+def draw(logits: Tensor, temperature: float = 1.0, generator: torch.Generator | None = None, count: int = 1) -> Tensor:
+    """(B, V) → (B, count): tokens from each row's softmax, with replacement.
 
-    It picks one of √V blocks, then a token in that block. That takes two random numbers a row, where
+    It picks one of √V blocks, then a token in that block. That takes two random numbers a token, where
     `torch.multinomial` takes V.
     """
+    require(0 <= temperature < math.inf, f"The temperature is 0 or more, not {temperature}.")
     if temperature < 1e-6:
-        return logits.argmax(-1)
+        return logits.argmax(-1, keepdim=True).expand(-1, count)
     probabilities = (logits if temperature == 1 else logits / temperature).softmax(-1)
-    size = logits.shape[1]
+    rows, size = logits.shape
     block = 16 * math.ceil(math.sqrt(size) / 16)
     whole = size - size % block
     masses = probabilities[:, :whole].unflatten(1, (whole // block, block)).sum(-1)
     masses = torch.cat([masses, probabilities[:, whole:].sum(-1, keepdim=True)], dim=1)
-    uniform = 1 - torch.rand(2, len(logits), 1, generator=generator, device=logits.device)
-    first = invert_cdf(masses, uniform[0]) * block
-    candidates = first[:, None] + torch.arange(block, device=logits.device)
-    weights = probabilities.gather(1, candidates.clamp(max=size - 1)) * (candidates < size)
-    return first + invert_cdf(weights, uniform[1])
+    uniform = 1 - torch.rand(2, rows, count, 1, generator=generator, device=logits.device)
+    first = invert_cdf(masses[:, None], uniform[0]) * block
+    candidates = first[..., None] + torch.arange(block, device=logits.device)
+    weights = probabilities.gather(1, candidates.clamp(max=size - 1).flatten(1)).view_as(candidates)
+    return first + invert_cdf(weights * (candidates < size), uniform[1])
 
 
 def invert_cdf(weights: Tensor, uniform: Tensor) -> Tensor:
-    """(B, N) weights and (B, 1) numbers in (0, 1] → (B,) columns. Rounding never picks a column of weight 0."""
+    """(..., N) weights and (..., 1) numbers in (0, 1] → (...) columns. Rounding never picks a column of weight 0."""
     cdf = weights.cumsum(-1) * weights.sign()
     return (cdf >= uniform * cdf.amax(-1, keepdim=True)).max(-1).indices

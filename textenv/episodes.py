@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from textenv.errors import InputError
+from textenv.errors import InputError, require
 from textenv.vocabulary import Vocabulary
 
 
@@ -53,6 +53,17 @@ class Episodes:
                 )
         ids, lengths = _padded(rows, max_length, vocabulary.pad_id)
         return cls(vocabulary, ids, lengths, lengths.clone())
+
+    @classmethod
+    def from_observations(cls, vocabulary: Vocabulary, observations: np.ndarray | Tensor) -> Self:
+        """Episodes as an env shows them, (B, max_length). No prompt shows there, so all tokens count as written."""
+        ids = observations.long() if isinstance(observations, Tensor) else torch.tensor(observations)
+        require(
+            ids.ndim == 2 and not ids.is_floating_point() and 0 <= ids.min() <= ids.max() < len(vocabulary),
+            "A policy reads observations of token ids, as the env gives them. No wrapper may change their form.",
+        )
+        lengths = ((ids != vocabulary.pad_id) * torch.arange(1, ids.shape[1] + 1, device=ids.device)).amax(1)
+        return cls(vocabulary, ids.long(), lengths, torch.zeros_like(lengths))
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
@@ -107,6 +118,11 @@ class Episodes:
     def text_lengths(self) -> Tensor:
         """(B,) tokens of text, which the end token is not."""
         return self.lengths - ((self.ids == self.vocabulary.eos_id) & self.last).sum(1)
+
+    @property
+    def ended(self) -> Tensor:
+        """(B,) true where the row has its end token, or has no room for another."""
+        return (self.text_lengths < self.lengths) | (self.lengths == self.width)
 
     @cached_property
     def texts(self) -> list[str]:

@@ -3,37 +3,45 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
+
 from textenv.data import GRAMMAR, Corpus
 from textenv.data.grammar import is_valid
-from textenv.decoding import generate
 from textenv.episodes import Episodes
 from textenv.metrics import References, copy_shares, distinct, tokenize
+from textenv.metrics.pretrained import Perplexity, SentenceEncoder, frechet_distance
 from textenv.networks import Policy
-from textenv.seeding import seeded
 
 ORDERS = (2, 3, 4, 5)
+_PERPLEXITY_TEXTS, _FRECHET_TEXTS = 500, 2000
+
+Figures = dict[str, float]
 
 
 class Evaluator:
     """Measures texts against one held-out split of a corpus.
 
     BLEU rises and falls with the number of references, and self-BLEU and distinct-n with the number of texts. Compare
-    them only at equal counts.
+    them only at equal counts. Perplexity is of 500 texts, and the Fréchet distance is between 2,000 of each kind.
     """
 
-    def __init__(self, corpus: Corpus, split: str) -> None:
+    def __init__(
+        self, corpus: Corpus, split: str, perplexity: Perplexity | None = None, encoder: SentenceEncoder | None = None
+    ) -> None:
         self.corpus, self.split, self.held_out = corpus, split, corpus.split(split)
         self._references = References(tokenize(self.held_out), max(ORDERS))
+        self._perplexity, self._encoder = perplexity, encoder if len(self.held_out) > 1 else None
+        self._embedded = self._encoder(_spread(self.held_out, _FRECHET_TEXTS)) if self._encoder else np.zeros(0)
 
     @property
     def description(self) -> str:
         name = "The built-in grammar (synthetic)" if self.corpus.source == GRAMMAR else self.corpus.source
         return f"{name}, against {len(self.held_out):,} {self.split} sentences"
 
-    def measure(self, texts: Sequence[str]) -> dict[str, float]:
+    def measure(self, texts: Sequence[str]) -> Figures:
         words = tokenize(texts)
         quality, likeness = self._references.bleu(words).mean(0), References(words, max(ORDERS)).self_bleu().mean(0)
-        figures: dict[str, float] = {"texts": len(texts)}
+        figures: Figures = {"texts": len(texts)}
         if self.corpus.source == GRAMMAR:
             figures["valid"] = fmean(map(is_valid, texts))
         figures |= {f"bleu_{n}": float(quality[n - 1]) for n in ORDERS}
@@ -41,15 +49,19 @@ class Evaluator:
         figures |= {f"distinct_{n}": distinct(words, n) for n in (1, 2, 3)}
         figures["length"] = fmean(map(len, words))
         figures["copies"], figures["near_copies"] = copy_shares(texts, self.corpus.train)
+        if self._perplexity:
+            figures["perplexity"] = self._perplexity(_spread(texts, _PERPLEXITY_TEXTS))
+        if self._encoder:
+            figures["frechet"] = frechet_distance(self._encoder(_spread(texts, _FRECHET_TEXTS)), self._embedded)
         return figures
 
-    def real(self, count: int) -> dict[str, float]:
-        """The measures of the first `count` training sentences, less those that say that they are copies."""
-        texts = self.corpus.train[:count]
+    def real(self, count: int) -> Figures:
+        """The measures of `count` training sentences, less those that say that they are copies."""
+        texts = _spread(self.corpus.train, count)
         figures = self.measure(texts) if len(texts) > 1 else {}
         return {name: value for name, value in figures.items() if not name.endswith("copies")}
 
-    def likelihood(self, policy: Policy, max_length: int) -> dict[str, float]:
+    def likelihood(self, policy: Policy, max_length: int) -> Figures:
         """Held-out nats for each token (a bound, with a latent), and the share of tokens that it could not score."""
         real = Episodes.from_texts(policy.vocabulary, self.held_out, max_length).to(policy.device)
         if not len(real):
@@ -57,6 +69,15 @@ class Evaluator:
         return {"nll": policy.held_out_nll(real), "unknown": 1 - float(policy.scored(real).sum() / real.lengths.sum())}
 
 
-def samples(policy: Policy, count: int, max_length: int, temperature: float = 1.0, seed: int = 0) -> list[str]:
-    with seeded(seed):
-        return generate(policy, [""] * count, max_length, temperature=temperature).texts
+def at_self_bleu(sweep: Sequence[Figures], level: float | None) -> Figures | None:
+    """Every figure of a temperature sweep, interpolated where self-BLEU-4 is `level`. None if it never gets there."""
+    points = sorted(sweep, key=lambda point: point["self_bleu_4"])
+    likeness = [point["self_bleu_4"] for point in points]
+    if level is None or not likeness[0] <= level <= likeness[-1]:
+        return None
+    return {name: float(np.interp(level, likeness, [point[name] for point in points])) for name in points[0]}
+
+
+def _spread(texts: Sequence[str], count: int) -> list[str]:
+    """At most `count` texts from all through the list, which in a real corpus is often in order of topic."""
+    return [texts[place] for place in np.linspace(0, len(texts) - 1, min(count, len(texts)), dtype=int)]

@@ -1,5 +1,6 @@
 """Run folders. docs/runs.md gives the format."""
 
+import hashlib
 import json
 import platform
 from collections.abc import Callable, Iterator, Mapping
@@ -16,15 +17,27 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from textenv.errors import InputError, require
-from textenv.networks import GuidedPolicy, LstmPolicy, Policy, SentenceClassifier
+from textenv.networks import GuidedPolicy, LstmPolicy, Policy, PrefixValue, SentenceClassifier
 from textenv.seeding import seeded
 from textenv.vocabulary import Vocabulary, WordVocabulary
 
 FORMAT = 1
-_NETWORKS = {"lstm": LstmPolicy, "guided-lstm": GuidedPolicy, "sentence-classifier": SentenceClassifier}
+_NETWORKS = {
+    "lstm": LstmPolicy,
+    "guided-lstm": GuidedPolicy,
+    "sentence-classifier": SentenceClassifier,
+    "prefix-value": PrefixValue,
+}
 _KINDS: dict[type, str] = {network: kind for kind, network in _NETWORKS.items()}
-_WEIGHTS = ("policy", "pretrained", "discriminator")
-_FILES = ("run.json", "vocabulary.json", "metrics.jsonl", "state.pt", *(f"{name}.safetensors" for name in _WEIGHTS))
+_WEIGHTS = ("policy", "pretrained", "discriminator", "value")
+_FILES = (
+    "run.json",
+    "vocabulary.json",
+    "metrics.jsonl",
+    "state.pt",
+    "report.html",
+    *(f"{name}.safetensors" for name in _WEIGHTS),
+)
 
 
 class Run:
@@ -59,7 +72,7 @@ class Run:
         versions = {name: version(name) for name in ("textenv", "torch", "gymnasium", "numpy")}
         versions["python"] = platform.python_version()
         record = {"format": FORMAT, "max_length": max_length, **record, "versions": versions}
-        _replace(path / "vocabulary.json", lambda file: file.write_text(json.dumps(vocabulary.to_json())))
+        replace_file(path / "vocabulary.json", lambda file: file.write_text(json.dumps(vocabulary.to_json())))
         _write_record(path, record)
         return cls(path)
 
@@ -73,11 +86,21 @@ class Run:
         with self._reading("vocabulary.json") as file:
             return WordVocabulary(**json.loads(file.read_bytes()))
 
+    @property
+    def source(self) -> str | None:
+        """The name or path of the data that the run was trained on, if it has one."""
+        return self.record.get("data", {}).get("source")
+
     def data_source(self, override: str | None = None) -> str:
-        """`override`, or else the name or path of the data that the run was trained on."""
-        source: str = override or self.record.get("data", {}).get("source")
-        require(source, f"{self.path} does not record where its data is. Give it with --data.")
-        return source
+        """`override`, or else `source`, which there must then be."""
+        if source := override or self.source:
+            return source
+        raise InputError(f"{self.path} does not record where its data is. Give it with --data.")
+
+    def checksum(self) -> str:
+        """SHA-256 of the policy's weights."""
+        with self._reading("policy.safetensors") as file:
+            return hashlib.sha256(file.read_bytes()).hexdigest()
 
     def has(self, name: str) -> bool:
         """Whether the run holds the weights called `name`."""
@@ -90,11 +113,14 @@ class Run:
     def discriminator(self) -> SentenceClassifier:
         return self._load("discriminator")
 
-    def save(self, name: str, network: Policy | SentenceClassifier) -> None:
+    def value(self) -> PrefixValue:
+        return self._load("value")
+
+    def save(self, name: str, network: Policy | SentenceClassifier | PrefixValue) -> None:
         require(type(network) in _KINDS, f"A run cannot hold a {type(network).__name__}. Save its state_dict yourself.")
         metadata = {"network": json.dumps({"kind": _KINDS[type(network)], "config": network.config})}
         content = save(network.state_dict(), metadata)
-        _replace(self.path / f"{name}.safetensors", lambda file: file.write_bytes(content))
+        replace_file(self.path / f"{name}.safetensors", lambda file: file.write_bytes(content))
 
     def state(self) -> dict[str, Any]:
         """What training needs in order to go on. It is empty before the first checkpoint."""
@@ -104,7 +130,7 @@ class Run:
             return torch.load(file, map_location="cpu", weights_only=True)
 
     def save_state(self, state: Mapping[str, Any]) -> None:
-        _replace(self.path / "state.pt", lambda file: torch.save(state, file))
+        replace_file(self.path / "state.pt", lambda file: torch.save(state, file))
 
     def log(self, figures: Mapping[str, Any]) -> None:
         """Add a line to `metrics.jsonl`."""
@@ -144,6 +170,11 @@ class Run:
 RunLike = Run | str | PathLike[str]
 
 
+def load_policy(source: Policy | RunLike) -> Policy:
+    """A policy as it is, or a run's."""
+    return source if isinstance(source, Policy) else Run(source).policy()
+
+
 def is_run(path: Path) -> bool:
     return (path / "run.json").is_file()
 
@@ -156,10 +187,10 @@ def check_vacant(path: Path, *, overwrite: bool) -> None:
 
 
 def _write_record(folder: Path, record: dict[str, Any]) -> None:
-    _replace(folder / "run.json", lambda file: file.write_text(json.dumps(record, indent=2) + "\n"))
+    replace_file(folder / "run.json", lambda file: file.write_text(json.dumps(record, indent=2) + "\n"))
 
 
-def _replace(path: Path, write: Callable[[Path], object]) -> None:
+def replace_file(path: Path, write: Callable[[Path], object]) -> None:
     """Write beside `path`, then rename, so that an interruption leaves the old file whole."""
     partial = path.with_name(path.name + ".partial")
     write(partial)

@@ -32,7 +32,14 @@ def small_policy():
 
 
 def gradient(value, policy):
-    return torch.cat([part.flatten() for part in torch.autograd.grad(value, list(policy.parameters()))])
+    return torch.cat(
+        [
+            part.flatten()
+            for part in torch.autograd.grad(
+                value, [*policy.decoder.parameters(), *policy.output.parameters(), policy.bias]
+            )
+        ]
+    )
 
 
 @pytest.mark.parametrize("baseline", ["none", "batch", "leave-one-out", "greedy"])
@@ -46,7 +53,10 @@ def test_the_gradient_is_that_of_the_objective_summed_over_every_possible_text(b
     every = Episodes.from_texts(policy.vocabulary, texts)
     every = Episodes(every.vocabulary, every.ids[:, :3], every.lengths.clamp(max=3), every.prompt_lengths)
     log_p, log_q = (each.log_probs(every, each.prior(len(every))).sum(1) for each in (policy, reference))
-    objective = (log_p.exp() * (torch.tensor(count_a(texts)) - 0.5 * (log_p - log_q) - 0.3 * log_p)).sum()
+    objective = (log_p.exp() * (torch.tensor(count_a(texts)) - 0.5 * (log_p - log_q))).sum()
+    hidden, _ = policy(policy.inputs(every.ids)[:, :-1], policy.start(policy.prior(len(every))))
+    entropies = torch.distributions.Categorical(logits=policy.logits(hidden).clamp(min=-100)).entropy() * every.written
+    objective += 0.3 * (log_p.exp().detach() * entropies.sum(1)).sum()
     loss, _ = agent.loss(agent.collector.collect(agent.policy, 40_000, seed=0))
     exact, estimate = gradient(objective, policy), gradient(-loss, agent.policy)
     assert (estimate - exact).norm() < 0.06 * exact.norm()

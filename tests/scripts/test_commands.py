@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from textenv.agents.phases import Progress
+from textenv.data.grammar import is_valid
 from textenv.runs import Run
 from textenv.scripts.display import TrainingDisplay
 from textenv.scripts.main import main
@@ -13,10 +14,10 @@ QUICK = ["--width", 8, "--mle.steps", 3, "--discriminator-steps", 1, "--rl.batch
 
 
 @pytest.fixture
-def textenv(capsys):
+def textenv(capfd):
     def call(*arguments, status=0):
         assert main([str(argument) for argument in arguments]) == status
-        return capsys.readouterr()
+        return capfd.readouterr()
 
     return call
 
@@ -27,7 +28,7 @@ def file(tmp_path, corpus):
     return tmp_path / "lines.txt"
 
 
-def test_train_then_resume_then_evaluate(textenv, file, tmp_path):
+def test_train_then_resume_then_evaluate(textenv, file, tmp_path, language_model):
     out = tmp_path / "run"
     shown = textenv("train", "generate", "--data", file, "--out", out, "--preset", "paper", "--rl-steps", 1, *QUICK)
     assert all(heading in shown.out for heading in ("Before RL", "After RL", "Self-BLEU-4"))
@@ -35,10 +36,37 @@ def test_train_then_resume_then_evaluate(textenv, file, tmp_path):
     assert "already holds a run" in textenv("train", "generate", "--out", out, status=1).err
     assert "REINFORCE 2/2" in textenv("train", "generate", "--out", out, "--resume", "--rl-steps", 2).err
     assert Run(out).record["settings"]["rl"]["baseline"] == "none"
-    figures = json.loads(textenv("evaluate", out, "--json", "-n", 50, "--temperatures", 1, 0.5).out)
-    assert (figures["split"], [point["temperature"] for point in figures["sweep"]]) == ("test", [1, 0.5])
-    assert figures["real"]["bleu_2"] > figures["sweep"][0]["bleu_2"]
-    assert "Near-copies" in textenv("evaluate", out, "-n", 50).out
+    models = ["--language-model", language_model, "--encoder", language_model]
+    figures = json.loads(textenv("evaluate", out, "--json", "-n", 50, "--temperatures", 1, 0.5, *models).out)
+    sweep = figures["runs"][str(out)]["sweep"]
+    assert (figures["split"], [point["temperature"] for point in sweep]) == ("test", [1, 0.5])
+    assert figures["real"]["bleu_2"] > sweep[0]["bleu_2"]
+    assert figures["real"]["frechet"] < sweep[0]["frechet"]
+    assert "Perplexity" in textenv("evaluate", out, "-n", 50, *models).out
+
+
+def test_the_report_compares_runs_stands_alone_and_keeps_text_as_text(textenv, run, tmp_path):
+    (tmp_path / "lines.txt").write_text("<script>x</script> & b\n<b>b</b> c\n")
+    out = tmp_path / "<i>$run^$"
+    textenv("train", "generate", "--data", tmp_path / "lines.txt", "--out", out, "--rl-steps", 0, *QUICK)
+    textenv("evaluate", out, run.path, "-n", 20, "--language-model", "none", "--encoder", "none")
+    page = (out / "report.html").read_text("utf-8")
+    assert all(part in page for part in ("&lt;script&gt;x&lt;/script&gt;", str(run.path), "guider + discriminator"))
+    assert not any(part in page for part in ("<script", "<b>", "<i>", "http://", "https://"))
+
+
+def test_resuming_does_not_run_a_file_that_only_the_run_names(textenv, file, tmp_path):
+    (tmp_path / "mine.py").write_text("def zero(texts): return [0] * len(texts)")
+    flags, reward = ["train", "generate", "--out", tmp_path / "run"], ["--reward", f"{tmp_path}/mine.py:zero"]
+    textenv(*flags, *reward, "--data", file, "--rl-steps", 0, *QUICK)
+    assert "give it again" in textenv(*flags, "--resume", status=1).err
+    assert "reward/zero" in textenv(*flags, *reward, "--resume", "--rl-steps", 1).err
+
+
+def test_sample_with_the_controller(textenv, run):
+    flags = ["sample", run.path, "-n", 40, "--seed", 0]
+    plain, steered = textenv(*flags).out, textenv(*flags, "--mpc", "--reward", "validity", "--candidates", 16).out
+    assert sum(map(is_valid, steered.splitlines())) > sum(map(is_valid, plain.splitlines())) + 5
 
 
 def test_sample_is_seeded_and_the_same_in_a_new_process(textenv, run):

@@ -23,7 +23,7 @@ def assert_drawn_from(counts, probabilities):
 def test_draw_follows_the_softmax(size, temperature):
     logits = torch.randn(size) / 2
     logits[::3] = -torch.inf
-    draws = torch.cat([draw(logits.expand(1000, -1), temperature) for _ in range(100)])
+    draws = torch.cat([draw(logits.expand(500, -1), temperature, count=2).flatten() for _ in range(100)])
     assert_drawn_from(torch.bincount(draws, minlength=size), (logits / temperature).softmax(-1))
 
 

@@ -54,7 +54,7 @@ def test_the_published_coco_figures_are_reproduced(public_data, file, quality, l
 def test_distinct_equals_counting_tuples(seed):
     texts, n = sentences(random.Random(seed), "abc"), 1 + seed % 3
     grams = [tuple(text[i : i + n]) for text in texts for i in range(len(text) - n + 1)]
-    assert distinct(texts, n) == pytest.approx(len(set(grams)) / len(grams))
+    assert distinct(texts, n) == pytest.approx(len(set(grams)) / max(1, len(grams)))
 
 
 @pytest.mark.parametrize(

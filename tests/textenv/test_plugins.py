@@ -116,7 +116,7 @@ class TestExpressions:
             ("validity(3)", "Cannot make"),
             ("validity + 1", "not a reward"),
             ("3", "names no plug-in"),
-            ("missing.py:f", "no reward file"),
+            ("missing.py:f", "no file missing.py"),
             ("1e999 * validity", "finite"),
             ("validity+" * 99, "at most 500"),
             ("*".join(["(validity+validity)"] * 20), "at most 64"),

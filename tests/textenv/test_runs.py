@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
+from textenv.agents import Reinforce
 from textenv.errors import InputError
-from textenv.evaluation import samples
 from textenv.runs import Run
 
 
@@ -14,7 +14,7 @@ def moved(run, tmp_path):
 
 
 def test_a_moved_run_writes_the_same_texts(run, moved):
-    assert samples(Run(moved).policy(), 20, 12) == samples(run.policy(), 20, 12)
+    assert Reinforce.load(moved).generate(20, seed=0) == Reinforce.load(run).generate(20, seed=0)
 
 
 def test_a_run_records_how_it_was_made(run, corpus):

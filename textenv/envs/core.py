@@ -105,13 +105,6 @@ class Core:
         return torch.from_numpy(ids.astype(np.int64).reshape(size)).to(self.task.device)
 
 
-def checked_render_mode(render_mode: str | None) -> str | None:
-    """Refuses with a `TypeError`, the one error after which SB3's `make_vec_env` tries again without `rgb_array`."""
-    if render_mode not in (None, "ansi", "human"):
-        raise TypeError(f"render_mode is 'ansi', 'human' or None, not {render_mode!r}.")
-    return render_mode
-
-
 def prompt_option(options: dict[str, Any] | None) -> Any:
     """The `prompt` of a reset's options, or None."""
     unknown = sorted(set(options or ()) - {"prompt"})

@@ -44,7 +44,7 @@ class GenerateEnv(TextEnv):
     has `text`, its `length` in tokens, `reward_terms` by name, and `token_rewards` in line with the observation.
 
     ## Arguments
-    `render_mode` (`"ansi"` or `"human"`), and those of `generation_task`.
+    `render_mode` (`"ansi"`, `"human"` or `"rgb_array"`), and those of `generation_task`.
     """
 
     def __init__(self, render_mode: str | None = None, **keywords: Any) -> None:

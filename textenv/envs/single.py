@@ -6,7 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium.error import ResetNeeded
 
-from textenv.envs.core import Core, checked_render_mode, prompt_option
+from textenv.envs.core import Core, prompt_option
+from textenv.envs.rendering import RENDER_MODES, checked_render_mode, render
 from textenv.envs.task import Task
 
 _ONLY_ROW = np.zeros(1, np.int64)
@@ -15,7 +16,7 @@ _ONLY_ROW = np.zeros(1, np.int64)
 class TextEnv(gymnasium.Env[np.ndarray, np.int64]):
     """Gymnasium's `Env` over a core of one row."""
 
-    metadata = {"render_modes": ["ansi", "human"], "render_fps": 4}  # noqa: RUF012
+    metadata = {"render_modes": RENDER_MODES, "render_fps": 4}  # noqa: RUF012
 
     def __init__(self, task: Task, render_mode: str | None = None) -> None:
         self.task, self.vocabulary, self.render_mode = task, task.vocabulary, checked_render_mode(render_mode)
@@ -36,7 +37,7 @@ class TextEnv(gymnasium.Env[np.ndarray, np.int64]):
         rewards, endings = self._core.step(action)
         if self.render_mode == "human":
             self.render()
-        info = _first_row(endings.info()) if endings else {}
+        info = info_row(endings.info(), 0) if endings else {}
         return self._core.observations()[0], rewards.item(), endings is not None, False, info
 
     def action_masks(self) -> np.ndarray:
@@ -44,15 +45,13 @@ class TextEnv(gymnasium.Env[np.ndarray, np.int64]):
         return self._core.action_mask.copy()
 
     def render(self) -> Any:
-        """The text so far: returned in `ansi` mode, printed in `human` mode."""
-        (text,) = self._core.episodes().texts
-        if self.render_mode == "human":
-            print(text)
-        return text if self.render_mode == "ansi" else None
+        return render(self._core.episodes().texts[0], self.render_mode)
 
 
-def _first_row(info: dict[str, Any]) -> dict[str, Any]:
+def info_row(info: dict[str, Any], row: int) -> dict[str, Any]:
+    """One env's part of a batched `info`, in Python's own types."""
     return {
-        key: _first_row(rows) if isinstance(rows, dict) else rows.item(0) if rows.ndim == 1 else rows[0]
+        key: info_row(rows, row) if isinstance(rows, dict) else rows.item(row) if rows.ndim == 1 else rows[row]
         for key, rows in info.items()
+        if not key.startswith("_") or key[1:] not in info
     }

@@ -8,7 +8,8 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from textenv.envs.core import Core, checked_render_mode, prompt_option
+from textenv.envs.core import Core, prompt_option
+from textenv.envs.rendering import checked_render_mode, render
 from textenv.envs.single import TextEnv
 from textenv.envs.task import Task
 from textenv.errors import require
@@ -83,11 +84,7 @@ class TextVectorEnv(VectorEnv):
         return np.broadcast_to(self._core.action_mask, (self.num_envs, len(self.vocabulary)))
 
     def render(self) -> Any:
-        """Each env's text so far: returned in `ansi` mode, printed in `human` mode."""
-        texts = self._core.episodes().texts
-        if self.render_mode == "human":
-            print(*texts, sep="\n")
-        return tuple(texts) if self.render_mode == "ansi" else None
+        return tuple(render(text, self.render_mode) for text in self._core.episodes().texts)
 
     def _seed(self, seed: int | Sequence[int | None], rows: np.ndarray) -> None:
         """Env i takes `seed + i`, as in `SyncVectorEnv`."""

@@ -5,5 +5,6 @@ from textenv.networks.guided import GuidedPolicy
 from textenv.networks.guider import Guider
 from textenv.networks.lstm import LstmPolicy
 from textenv.networks.policy import Policy
+from textenv.networks.value import PrefixValue
 
-__all__ = ["GuidedPolicy", "Guider", "LstmPolicy", "Policy", "SentenceClassifier"]
+__all__ = ["GuidedPolicy", "Guider", "LstmPolicy", "Policy", "PrefixValue", "SentenceClassifier"]

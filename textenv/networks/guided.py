@@ -12,7 +12,6 @@ from textenv.states import State
 from textenv.vocabulary import Vocabulary
 
 
-
 class GuidedPolicy(LstmPolicy):
     """An LSTM decoder whose output is gated by the guider's forecast.
 
@@ -69,6 +68,8 @@ class GuidedPolicy(LstmPolicy):
         return Likelihood(nll, scored.sum(), losses)
 
     def freeze_for_rl(self) -> None:
+        """The guider models real text, so only real text may teach it."""
+        super().freeze_for_rl()
         self.guider.requires_grad_(False)
 
 

@@ -30,6 +30,10 @@ class LstmPolicy(Policy):
         outputs, state = self.decoder(self.dropout(self.embed(ids)), state)
         return self.output(self.dropout(outputs)), state
 
+    def freeze_for_rl(self) -> None:
+        """Adam gives the tiny gradients of words that are never sampled a full-sized step, which wipes them out."""
+        self.embedding.requires_grad_(False)
+
     def embed(self, ids: Tensor) -> Tensor:
         """e(y). Weights that suit the output layer are too small for the LSTM's input, so they are scaled up."""
         return 4 * self.embedding(ids)

@@ -36,10 +36,12 @@ class Policy(nn.Module, ABC):
 
     Attributes:
         config: The keywords that build this network again, for saving it.
+        width: The size of the vector that a token is predicted from.
         latent_size: 0 if it has no latent.
     """
 
     config: dict[str, float]
+    width: int
     latent_size = 0
     special: Tensor
 
@@ -61,7 +63,7 @@ class Policy(nn.Module, ABC):
         """(N, width) → (N, V), with −∞ at the special ids."""
 
     def freeze_for_rl(self) -> None:
-        """Stop training any part that models real text, and that rewards must not bend."""
+        """Stop training the parts that a policy gradient would spoil."""
 
     @property
     def device(self) -> torch.device:

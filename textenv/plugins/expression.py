@@ -53,7 +53,7 @@ class _Parser:
         if match[4] is None:
             return match[0]
         name = f"_file_{len(self._loaders)}"
-        self._loaders[name] = partial(_from_file, Path(match[2] or match[3]).expanduser(), match[4])
+        self._loaders[name] = partial(load_from_file, Path(match[2] or match[3]).expanduser(), match[4])
         return name
 
     def visit(self, node: ast.expr) -> Reward | float:
@@ -100,10 +100,10 @@ class _Parser:
             raise InputError(f"Cannot make the reward {found.__name__}. {wanted}{error}.") from error
 
 
-def _from_file(path: Path, name: str) -> Any:
-    specification = importlib.util.spec_from_file_location(f"textenv_reward_file_{path.stem}", path)
+def load_from_file(path: Path, name: str) -> Any:
+    specification = importlib.util.spec_from_file_location(f"textenv_user_file_{path.stem}", path)
     if not path.is_file() or specification is None or specification.loader is None:
-        raise InputError(f"There is no reward file {path}.")
+        raise InputError(f"There is no file {path}.")
     module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(module)
     require(hasattr(module, name), f"{path} does not define {name!r}.")

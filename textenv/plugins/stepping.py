@@ -19,12 +19,12 @@ class Ledger:
         self._history: dict[Plugin, Tensor] = {
             p: torch.zeros_like(episodes.ids, dtype=torch.float32) for p in self._dense
         }
-        self._states = {plugin: _after_prompts(plugin, episodes) for plugin in self._dense}
+        self._states = {plugin: state_after_prompts(plugin, episodes) for plugin in self._dense}
 
     def restart(self, rows: Tensor, episodes: Episodes) -> None:
         """Begin `episodes` in `rows`."""
         for plugin in self._dense:
-            self._states[plugin] = put_rows(self._states[plugin], rows, _after_prompts(plugin, episodes))
+            self._states[plugin] = put_rows(self._states[plugin], rows, state_after_prompts(plugin, episodes))
 
     def pay(self, chunk: Chunk) -> Tensor:
         """(B,) what one more token in each episode earns at once."""
@@ -42,7 +42,7 @@ class Ledger:
         return Scores.combine(self._reward.terms, values, finished)
 
 
-def _after_prompts(plugin: DenseReward, episodes: Episodes) -> State:
+def state_after_prompts(plugin: DenseReward, episodes: Episodes) -> State:
     def advance(rows: Tensor, length: int, state: State) -> State:
         return plugin.checked_advance(Chunk.head(episodes[rows], length), state)[1]
 

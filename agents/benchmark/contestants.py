@@ -1,0 +1,146 @@
+"""Who can enter a benchmark."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+from sb3_contrib import MaskablePPO, RecurrentPPO
+from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+
+from textenv.agents import sb3
+from textenv.agents.mpc import GuiderMPC
+from textenv.agents.reinforce import Reinforce, ReinforceSettings
+from textenv.errors import require
+from textenv.networks import Policy
+from textenv.plugins.expression import load_from_file
+
+
+class Contestant(Protocol):
+    """An agent as the benchmark uses it. `learn` is called many times, and `num_timesteps` must go on counting."""
+
+    num_timesteps: int
+
+    def learn(self, total_timesteps: int, /) -> object: ...
+
+    def predict(self, observation: Any, /, state: Any = None, episode_start: Any = None) -> tuple[Any, Any]: ...
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What every contestant is made from.
+
+    Attributes:
+        envs: The vector env to train in.
+        policy: Its own copy of the starting weights.
+        seed: For everything random.
+        kl: The weight of the KL anchor. It is 0 when the starting weights are random.
+        learning_rate: The one being tried.
+        device: Where to train.
+    """
+
+    envs: VectorEnv
+    policy: Policy
+    seed: int
+    kl: float
+    learning_rate: float
+    device: str
+
+
+class _Random:
+    """Any token but a special one, with equal chance."""
+
+    num_timesteps = 0
+
+    def __init__(self, entry: Entry) -> None:
+        self._rng, self._allowed = (
+            np.random.default_rng(entry.seed),
+            np.flatnonzero(~entry.policy.special.numpy(force=True)),
+        )
+
+    def learn(self, total_timesteps: int) -> None:
+        """It is never trained."""
+
+    def predict(self, observation: np.ndarray, state: Any = None, episode_start: Any = None) -> tuple[np.ndarray, None]:
+        return self._rng.choice(self._allowed, len(observation)), None
+
+
+class _Sb3:
+    """An SB3 algorithm on the batched env, with our network, our KL anchor and our reward updates."""
+
+    def __init__(self, algorithm: Any, policy_class: type, settings: dict[str, Any], entry: Entry) -> None:
+        self._model = algorithm(
+            policy_class,
+            sb3.TextVecEnv(entry.envs),
+            learning_rate=entry.learning_rate,
+            gamma=1.0,
+            policy_kwargs={"start": entry.policy},
+            seed=entry.seed,
+            device=entry.device,
+            **settings,
+        )
+        self._model.set_logger(Logger(None, []))
+        self._callbacks: list[BaseCallback] = [sb3.UpdateRewards(entry.envs.num_envs)]
+        if algorithm is DQN:
+            self._options: dict[str, Any] = {"deterministic": True}
+        else:
+            self._callbacks.append(sb3.KlAnchor(entry.policy, entry.kl))
+            self._options = (
+                {"action_masks": ~entry.policy.special.numpy(force=True)} if algorithm is MaskablePPO else {}
+            )
+        self.num_timesteps = 0
+
+    def learn(self, total_timesteps: int) -> None:
+        self._model.learn(total_timesteps, self._callbacks, reset_num_timesteps=False)
+        self.num_timesteps = self._model.num_timesteps
+
+    def predict(self, observation: np.ndarray, state: Any = None, episode_start: Any = None) -> tuple[np.ndarray, Any]:
+        options = dict(self._options)
+        if "action_masks" in options:
+            options["action_masks"] = np.tile(options["action_masks"], (len(observation), 1))
+        actions, state = self._model.predict(observation, state, episode_start, **options)
+        return actions, state
+
+
+def _reinforce(entry: Entry) -> Reinforce:
+    settings = ReinforceSettings(kl=entry.kl, learning_rate=entry.learning_rate)
+    return Reinforce(entry.envs, entry.policy, settings=settings, seed=entry.seed, device=entry.device)
+
+
+# A rollout is a little longer than a sentence, so that SB3's updates are about the size of ours.
+_PPO = {"n_steps": 16, "batch_size": 256, "n_epochs": 2}
+_A2C = {"n_steps": 16, "gae_lambda": 0.95, "use_rms_prop": False, "normalize_advantage": True}
+_DQN = {
+    "buffer_size": 100_000,
+    "batch_size": 128,
+    "train_freq": 2,
+    "target_update_interval": 2000,
+    "exploration_initial_eps": 0.05,
+}
+CONTESTANTS: dict[str, Callable[[Entry], Contestant]] = {
+    "random": _Random,
+    "pretrained": _reinforce,
+    "reinforce": _reinforce,
+    "mpc": lambda entry: GuiderMPC(entry.policy, entry.envs, seed=entry.seed, device=entry.device),
+    "ppo": partial(_Sb3, PPO, sb3.TextPolicy, _PPO),
+    "a2c": partial(_Sb3, A2C, sb3.TextPolicy, _A2C),
+    "dqn": partial(_Sb3, DQN, sb3.TextQPolicy, _DQN),
+    "maskable-ppo": partial(_Sb3, MaskablePPO, sb3.MaskableTextPolicy, _PPO),
+    "recurrent-ppo": partial(_Sb3, RecurrentPPO, sb3.RecurrentTextPolicy, _PPO),
+}
+UNTRAINED = ("random", "pretrained")
+UNTUNED = (*UNTRAINED, "mpc")
+
+
+def contestant(name: str) -> Callable[[Entry], Contestant]:
+    """A built-in one by name, or `FILE.py:NAME`: a function from an `Entry` to a `Contestant`."""
+    file, _, function = name.rpartition(":")
+    if file.endswith(".py"):
+        return load_from_file(Path(file).expanduser(), function)
+    require(name in CONTESTANTS, f"There is no agent {name!r}. Use FILE.py:NAME, or one of {', '.join(CONTESTANTS)}.")
+    return CONTESTANTS[name]

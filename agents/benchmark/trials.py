@@ -1,0 +1,180 @@
+"""Running a benchmark's trials."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from textenv.agents.benchmark.contestants import UNTRAINED, UNTUNED, Contestant, Entry, contestant
+from textenv.agents.collection import tasks_of
+from textenv.agents.reinforce import ReinforceSettings
+from textenv.errors import InputError, require
+from textenv.metrics import self_bleu
+from textenv.networks import LstmPolicy
+from textenv.runs import Run, replace_file
+from textenv.seeding import seeded
+from textenv.vocabulary import split_words
+
+_SHARES_OF_BUDGET = (0.05, 0.1, 0.2, 0.5, 1.0)
+_TUNING_SEED, _EVALUATION_SEED = 1000, 2000
+_DEFAULT_TOKENS, _TOKENS_PER_CALL, _EVALUATION_ENVS = 100_000, 256, 128
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One agent on one reward with one seed.
+
+    `curve` has a point for each evaluation: the `tokens` and `seconds` of training before it, and the mean `return`,
+    `self_bleu` and `length` of its episodes. A `tuning` trial only chooses a learning rate.
+    """
+
+    agent: str
+    reward: str
+    seed: int
+    learning_rate: float
+    tuning: bool
+    curve: list[dict[str, float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    """Train agents from the same weights under one budget, and evaluate them all in the same way."""
+
+    out: Path = Path("runs/benchmark")
+    """The folder for the results. Trials that are in it already are not run again."""
+    env: str = "textenv/Generate-v0"
+    """A registered id. MODULE:ID imports the module first."""
+    agents: str = "reinforce,ppo,a2c"
+    """Any of reinforce, mpc, ppo, a2c, dqn, maskable-ppo, recurrent-ppo and FILE.py:NAME, with commas between."""
+    rewards: tuple[str, ...] = ()
+    """Reward expressions. The default is the env's own."""
+    seeds: int = 3
+    """Trials of each agent on each reward."""
+    run: Path | None = None
+    """The run whose pre-trained policy every agent starts from. The default is a new LSTM."""
+    data: str | None = None
+    """The env's data. The default is the run's, or the env's own."""
+    tokens: int | None = None
+    """The budget of a trial, in tokens. With no budget it is 100,000."""
+    seconds: float | None = None
+    """The budget of a trial in seconds instead. Evaluation is not counted."""
+    learning_rates: tuple[float, ...] = (ReinforceSettings.learning_rate,)
+    """With several, every agent tries each on a seed of its own and keeps the best."""
+    kl: float = ReinforceSettings.kl
+    """The weight of the KL anchor, for every agent that can have one."""
+    num_envs: int = 64
+    """Episodes that each agent trains on at a time."""
+    episodes: int = 512
+    """Episodes in an evaluation."""
+    device: str = "auto"
+    """'auto' is CUDA when there is one."""
+
+    def __post_init__(self) -> None:
+        require(self.tokens is None or self.seconds is None, "Give a budget in tokens or in seconds, not both.")
+        budgets = [budget for budget in (self.tokens, self.seconds) if budget is not None]
+        require(min([self.seeds, *budgets]) > 0 and self.learning_rates, "A benchmark needs a seed and a budget.")
+        require(self.episodes >= 2, "An evaluation needs two episodes or more.")
+
+    def trials(self, notify: Callable[[str], None] = lambda message: None) -> list[Trial]:
+        """Run whichever trials `out` does not hold yet, and return all that this benchmark asks for."""
+        agents = list(dict.fromkeys([*UNTRAINED, *(name.strip() for name in self.agents.split(","))]))
+        makers = {name: contestant(name) for name in agents}
+        rewards = self.rewards or ("",)
+        for reward in rewards:
+            self._envs(reward, 1)
+        done = self._saved()
+
+        def trial(agent: str, reward: str, seed: int, rate: float) -> Trial:
+            key = (agent, reward, seed, rate)
+            if key not in done:
+                curve = list(self._curve(makers[agent], agent not in UNTRAINED, reward, seed, rate))
+                done[key] = Trial(*key, seed == _TUNING_SEED, curve)
+                self._save(list(done.values()))
+                notify(f"{agent}, {reward or self.env}, seed {seed}, rate {rate:g}: return {curve[-1]['return']:.3f}")
+            return done[key]
+
+        trials = []
+        for reward, agent in product(rewards, agents):
+            rate = self.learning_rates[0]
+            if len(self.learning_rates) > 1 and agent not in UNTUNED:
+                tuning = [trial(agent, reward, _TUNING_SEED, rate) for rate in self.learning_rates]
+                rate = max(tuning, key=lambda each: each.curve[-1]["return"]).learning_rate
+                trials += tuning
+            trials += [trial(agent, reward, seed, rate) for seed in range(self.seeds)]
+        return trials
+
+    def _curve(
+        self, make: Callable[[Entry], Contestant], trained: bool, reward: str, seed: int, rate: float
+    ) -> Iterator[dict[str, float]]:
+        """Each trial is judged in envs of its own, where a learned reward is as it was before any training."""
+        envs, judge = self._envs(reward, self.num_envs), self._envs(reward, min(self.episodes, _EVALUATION_ENVS))
+        with seeded(seed):
+            run = self.run and Run(self.run)
+            weights = "pretrained" if run and run.has("pretrained") else "policy"
+            policy = run.policy(weights) if run else LstmPolicy(tasks_of(envs)[0].vocabulary).eval()
+        agent, seconds = make(Entry(envs, policy, seed, self.kl if run else 0.0, rate, self.device)), 0.0
+        budget = self.seconds or self.tokens or _DEFAULT_TOKENS
+        for share in (_SHARES_OF_BUDGET if seed != _TUNING_SEED else (1.0,)) if trained else (0.0,):
+            while (seconds if self.seconds else agent.num_timesteps) < share * budget:
+                began, before = time.perf_counter(), agent.num_timesteps
+                agent.learn(_TOKENS_PER_CALL)
+                seconds += time.perf_counter() - began
+                require(agent.num_timesteps > before, "An agent's num_timesteps must grow with every call of `learn`.")
+            figures = evaluate_agent(agent, judge, self.episodes, _EVALUATION_SEED + seed)
+            yield {"tokens": int(agent.num_timesteps), "seconds": seconds, **figures}
+
+    def _envs(self, reward: str, count: int) -> VectorEnv:
+        data = self.data or (self.run and Run(self.run).source)
+        keywords: dict[str, Any] = {"tokenizer": self.run, "data": data, "reward": reward, "device": self.device}
+        try:
+            return gymnasium.make_vec(self.env, count, **{name: value for name, value in keywords.items() if value})
+        except (gymnasium.error.Error, ModuleNotFoundError) as error:
+            raise InputError(f"Cannot make the env {self.env}: {error}") from error
+
+    def _conditions(self) -> dict[str, Any]:
+        """What must be the same for two trials to be compared."""
+        free = ("out", "agents", "rewards", "seeds", "learning_rates")
+        conditions = {name: value for name, value in asdict(self).items() if name not in free}
+        return conditions | {"run": self.run and Run(self.run).checksum()}
+
+    def _saved(self) -> dict[tuple[str, str, int, float], Trial]:
+        if not (self.out / "trials.json").exists():
+            return {}
+        saved = json.loads((self.out / "trials.json").read_bytes())
+        changed = ", ".join(
+            name for name, value in self._conditions().items() if saved["conditions"].get(name) != value
+        )
+        require(not changed, f"{self.out} holds a benchmark with another {changed}. Choose another --out.")
+        trials = (Trial(**trial) for trial in saved["trials"])
+        return {(trial.agent, trial.reward, trial.seed, trial.learning_rate): trial for trial in trials}
+
+    def _save(self, trials: list[Trial]) -> None:
+        self.out.mkdir(parents=True, exist_ok=True)
+        content = json.dumps({"conditions": self._conditions(), "trials": list(map(asdict, trials))}, indent=1)
+        replace_file(self.out / "trials.json", lambda file: file.write_text(content))
+
+
+def evaluate_agent(agent: Contestant, envs: VectorEnv, episodes: int, seed: int) -> dict[str, float]:
+    """Step `envs` with `predict`. Each env gives the same number of episodes, so short ones are not favoured."""
+    wanted = np.full(envs.num_envs, episodes // envs.num_envs) + (np.arange(envs.num_envs) < episodes % envs.num_envs)
+    running, returns, texts = np.zeros(envs.num_envs), [], []
+    (observations, _), state, done = envs.reset(seed=seed), None, np.ones(envs.num_envs, dtype=bool)
+    while wanted.any():
+        actions, state = agent.predict(observations, state=state, episode_start=done)
+        observations, rewards, terminated, truncated, info = envs.step(actions)
+        running += rewards
+        if (done := terminated | truncated).any():
+            counted = done & (wanted > 0)
+            returns += running[counted].tolist()
+            texts += [split_words(text or "") for text in info.get("text", np.full(envs.num_envs, ""))[counted]]
+            wanted, running[done] = wanted - counted, 0
+            observations, _ = envs.reset(options={"reset_mask": done})
+    return {"return": fmean(returns), "self_bleu": self_bleu(texts), "length": fmean(map(len, texts))}

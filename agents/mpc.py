@@ -1,0 +1,138 @@
+"""Model-predictive control: plan a few tokens ahead, commit to one, and plan again."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, Self
+
+import torch
+
+from textenv.agents.agent import Agent, PathArgument, settled
+from textenv.agents.collection import AnyEnv, Collector
+from textenv.agents.optimization import descend
+from textenv.agents.planning import MpcSettings, Planner, split_reward
+from textenv.episodes import Episodes
+from textenv.errors import InputError, require
+from textenv.networks import Policy, PrefixValue
+from textenv.plugins import RewardLike, as_reward, parse_reward
+from textenv.rewards import GuiderMatching
+from textenv.runs import Run, RunLike, load_policy
+from textenv.seeding import derive_seed, seed_or_random, seeded
+
+_CONTINUATIONS_PER_BATCH = 4096
+_EPISODES_PER_UPDATE = 128
+
+
+class GuiderMPC(Agent):
+    """Steers any of our policies towards a reward, without changing its weights.
+
+    Until `learn` has fitted a value to them, terminal plug-ins count by rolling each continuation to its end.
+
+    Args:
+        policy: An agent, a policy or a run folder.
+        env: Where the reward comes from, and where `learn` plays. The default is the agent's.
+        reward: What to steer by. The default is the env's reward or, with no env, the guider's feature matching.
+        settings: How to look ahead. Any field can also be given as a keyword.
+        seed: Makes learning and sampling repeat.
+        device: The default is the agent's, or else CUDA when there is one.
+
+    Attributes:
+        value: The learned value of a prefix, once there is one.
+        num_timesteps: Tokens that it has learned from.
+    """
+
+    def __init__(
+        self,
+        policy: Agent | Policy | RunLike,
+        env: AnyEnv | None = None,
+        *,
+        reward: RewardLike | str | None = None,
+        settings: MpcSettings | None = None,
+        seed: int | None = None,
+        device: str | torch.device | None = None,
+        **overrides: Any,
+    ) -> None:
+        self.settings = settled(settings or MpcSettings(), overrides)
+        agent = policy if isinstance(policy, Agent) else None
+        run = None if isinstance(policy, Agent | Policy) else Run(policy)
+        network = policy.policy if isinstance(policy, Agent) else load_policy(policy)
+        self.env = env if env is not None or agent is None else agent.env
+        task = None if self.env is None else Collector(self.env).task
+        if (limits := task or agent or run) is None:
+            raise InputError("A bare policy has no max_length. Pass an env too, or an agent or a run instead.")
+        require(
+            not task or task.vocabulary == network.vocabulary, "The policy and the env have different vocabularies."
+        )
+        if isinstance(reward, str):
+            reward = parse_reward(reward, run=run, data=task and task.texts)
+        self.reward = as_reward(reward) if reward is not None else task.reward if task else GuiderMatching(network)
+        self.value: PrefixValue | None = None
+        self._optimizer: torch.optim.Optimizer | None = None
+        self.num_timesteps = 0
+        seed = seed_or_random(seed if seed is not None or agent is None else agent.seed)
+        super().__init__(network, limits.max_length, seed, device or (agent.device if agent else "auto"))
+
+    def forget(self) -> None:
+        self._actor = self._planner(self._generator)
+
+    def write(self, prompts: Sequence[str], temperature: float, generator: torch.Generator) -> Episodes:
+        size, batches = max(1, _CONTINUATIONS_PER_BATCH // self.settings.candidates), []
+        for first in range(0, len(prompts), size):
+            episodes = Episodes.from_prompts(self.policy.vocabulary, prompts[first : first + size], self.max_length)
+            episodes, planner = episodes.to(self.device), self._planner(generator)
+            while len(live := torch.nonzero(~episodes.ended)[:, 0]):
+                actions = planner.act(episodes.ids.clone(), temperature)
+                episodes.ids[live, episodes.lengths[live]] = actions[live]
+                episodes.lengths[live] += 1
+            batches.append(episodes)
+        return Episodes.join(batches)
+
+    def learn(self, total_timesteps: int) -> Self:
+        """Fit the value of a prefix to this many more tokens of the policy's own episodes, by squared error.
+
+        Planning then stops at the horizon. A reward with no terminal term has nothing to fit.
+        """
+        if self.env is None:
+            raise InputError("Learning needs an env: GuiderMPC(policy, env).")
+        collector, (_, deferred) = Collector(self.env), split_reward(self.reward)
+        end = self.num_timesteps + total_timesteps
+        while deferred and self.num_timesteps < end:
+            with seeded(self.seed, "value", self.num_timesteps):
+                episodes = collector.sample(
+                    self.policy, _EPISODES_PER_UPDATE, derive_seed(self.seed, self.num_timesteps)
+                )[0]
+                self._fit(episodes.trimmed(), deferred.score(episodes).total)
+            self.num_timesteps += int(episodes.written.sum())
+        self.num_timesteps = max(self.num_timesteps, end)
+        self.forget()
+        return self
+
+    def _fit(self, episodes: Episodes, totals: torch.Tensor) -> None:
+        if self.value is None:
+            self.value = PrefixValue(self.policy.vocabulary).to(self.device)
+            self.value.head.bias.data[:] = totals.mean()
+        self._optimizer = self._optimizer or torch.optim.Adam(self.value.parameters(), 1e-2, fused=True)
+        estimates, _ = self.value(episodes.ids, self.value.start(len(episodes)))
+        descend(self._optimizer, (estimates - totals[:, None])[episodes.written].square().mean(), max_norm=1.0)
+
+    def _planner(self, generator: torch.Generator) -> Planner:
+        return Planner(self.policy, self.reward, self.settings, self.value, generator)
+
+    def save(self, path: PathArgument, *, overwrite: bool = False) -> None:
+        """Write the policy, the settings and any learned value to a run folder. The reward is not saved."""
+        run = self._create_run(path, overwrite=overwrite)
+        run.save_state({"mpc": {"settings": asdict(self.settings), "tokens": self.num_timesteps}})
+        if self.value:
+            run.save("value", self.value)
+
+    @classmethod
+    def load(cls, path: RunLike, env: AnyEnv | None = None, **keywords: Any) -> Self:
+        """The controller that `save` wrote. Give it the env, or the `reward`, that it had."""
+        run = Run(path)
+        state = run.state().get("mpc", {"settings": {}, "tokens": 0})
+        agent = cls(run, env, **state["settings"] | keywords)
+        agent.num_timesteps = state["tokens"]
+        if run.has("value"):
+            require(env is not None or "reward" in keywords, f"The value in {path} needs the env or reward it is of.")
+            agent.value = run.value().to(agent.device)
+            agent.forget()
+        return agent

@@ -1,0 +1,78 @@
+"""What `Reinforce` does around each update, as SB3 callbacks."""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import SubprocVecEnv
+
+from textenv.agents.actor import Actor
+from textenv.agents.collection import update_rewards
+from textenv.agents.reinforce import ReinforceSettings
+from textenv.agents.returns import ReturnScale
+from textenv.agents.sb3.policies import LOWEST_LOGIT
+from textenv.episodes import Episodes
+from textenv.errors import require
+from textenv.networks import Policy
+from textenv.runs import RunLike, load_policy
+
+
+class KlAnchor(BaseCallback):
+    """Changes the rewards that an on-policy agent learns from as `Reinforce` changes its own. Logged returns stay true.
+
+    Args:
+        reference: The policy to stay close to.
+        kl: The weight of the KL divergence from it.
+        normalize: Measure rewards in standard deviations of the returns so far.
+    """
+
+    def __init__(self, reference: Policy | RunLike, kl: float = ReinforceSettings.kl, normalize: bool = True) -> None:
+        super().__init__()
+        self._actor, self._kl = Actor(deepcopy(load_policy(reference)).eval()), kl
+        self._scale, self._divisor = ReturnScale() if normalize else None, 1.0
+        self._returns = np.zeros(0)
+
+    def _init_callback(self) -> None:
+        require(
+            isinstance(self.model, OnPolicyAlgorithm), "The KL anchor needs an on-policy agent, such as PPO or A2C."
+        )
+        self._actor.policy.to(self.model.device)
+        if len(self._returns) != self.training_env.num_envs:
+            self._returns = np.zeros(self.training_env.num_envs)
+
+    def _on_step(self) -> bool:
+        rewards, dones = self.locals["rewards"], self.locals["dones"]
+        self._returns += rewards
+        if self._scale and dones.any():
+            self._divisor = self._scale.update(torch.from_numpy(self._returns[dones])).item()
+        self._returns[dones] = 0
+        actions = torch.as_tensor(self.locals["actions"], device=self.model.device)
+        reference = self._actor.log_probs(self.locals["obs_tensor"], actions).clamp(min=LOWEST_LOGIT)
+        log_ratio = (self.locals["log_probs"] - reference).numpy(force=True)
+        rewards[:] = rewards / self._divisor - self._kl * log_ratio
+        self.logger.record_mean("rollout/kl_per_token", float(log_ratio.mean()))
+        return True
+
+
+class UpdateRewards(BaseCallback):
+    """Lets learned plug-ins, such as a discriminator with data, learn from every `batch_size` finished episodes."""
+
+    def __init__(self, batch_size: int = 128) -> None:
+        super().__init__()
+        self._batch_size, self._finished = batch_size, list[np.ndarray]()
+
+    def _init_callback(self) -> None:
+        apart = isinstance(self.training_env.unwrapped, SubprocVecEnv)
+        require(not apart, "Rewards in other processes cannot be updated. Use TextVecEnv, which is faster too.")
+
+    def _on_step(self) -> bool:
+        self._finished += [info["terminal_observation"] for info in self.locals["infos"] if "text" in info]
+        if len(self._finished) >= self._batch_size:
+            tasks = self.training_env.get_attr("task")
+            episodes = Episodes.from_observations(tasks[0].vocabulary, np.stack(self._finished))
+            for name, value in update_rewards(tasks, episodes).items():
+                self.logger.record(name, value)
+            self._finished.clear()
+        return True

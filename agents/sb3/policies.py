@@ -1,0 +1,141 @@
+"""SB3 policies made of one of ours. Each starts as exactly that policy, with its latent at 0.
+
+A stock MLP reads token ids as magnitudes, which is no contest. Pass one of these as the policy class, with
+`policy_kwargs={"start": RUN}`.
+"""
+
+from copy import deepcopy
+from typing import Any, Self
+
+import torch
+from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
+from torch import Tensor, nn
+
+from textenv.episodes import Episodes
+from textenv.errors import require
+from textenv.networks import Policy
+from textenv.runs import RunLike, load_policy
+
+LOWEST_LOGIT = -100.0
+"""Stands in for −∞ at the special ids, which would make SB3's entropy NaN."""
+_ROWS_PER_BUCKET = 64
+
+
+class PrefixFeatures(BaseFeaturesExtractor):
+    """Reads each observation with a copy of `policy`, and gives the vector that it predicts the next token from."""
+
+    def __init__(self, observation_space: spaces.Space[Any], policy: Policy) -> None:
+        super().__init__(observation_space, policy.width)
+        self.policy = deepcopy(policy).eval()
+        self.policy.freeze_for_rl()
+
+    def train(self, mode: bool = True) -> Self:
+        """Dropout stays off, as it does in `Reinforce`."""
+        return self
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """(B, max_length) → (B, width). Prefixes of like length are read together, to spend little on padding."""
+        episodes = Episodes.from_observations(self.policy.vocabulary, observations)
+        order, parts = episodes.lengths.argsort(), []
+        for batch in episodes[order].batches(max(_ROWS_PER_BUCKET, len(episodes) // 8)):
+            latent = torch.zeros(len(batch), self.policy.latent_size, device=batch.device)
+            hidden, _ = self.policy(self.policy.inputs(batch.ids), self.policy.start(latent))
+            parts.append(hidden.take_along_dim(batch.lengths[:, None, None], dim=1)[:, 0])
+        return torch.cat(parts)[order.argsort()]
+
+
+class _OutputLayer(nn.Module):
+    def __init__(self, features: Any) -> None:
+        super().__init__()
+        self._logits = features.policy.logits
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self._logits(hidden).clamp(min=LOWEST_LOGIT)
+
+
+class _Detach(nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.detach()
+
+
+class _Residual(nn.LSTM):
+    """An LSTM whose output is added to its input, at a learned strength that starts at 0."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width)
+        self.strength = nn.Parameter(torch.zeros(width))
+
+    def forward(self, inputs: Any, state: Any = None) -> Any:
+        outputs, state = super().forward(inputs, state)
+        return inputs + self.strength * outputs, state
+
+
+class _StartsFromOurs:
+    """Comes before an SB3 policy class among a subclass's bases."""
+
+    action_net: Any
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Discrete,
+        lr_schedule: Schedule,
+        *,
+        start: Policy | RunLike,
+        **keywords: Any,
+    ) -> None:
+        policy = load_policy(start)
+        require(action_space.n == len(policy.vocabulary), "`start` has another vocabulary. Give the env tokenizer=RUN.")
+        keywords |= {"features_extractor_class": PrefixFeatures, "features_extractor_kwargs": {"policy": policy}}
+        construct: Any = super().__init__
+        construct(observation_space, action_space, lr_schedule, **self._defaults(policy.width) | keywords)
+        self._attach(lr_schedule(1))
+
+    def _defaults(self, width: int) -> dict[str, Any]:
+        return {"net_arch": {"pi": [], "vf": [128]}, "ortho_init": False}
+
+    def _attach(self: Any, learning_rate: float) -> None:
+        """Act through the policy's own output layer. The value's loss is kept from bending the language model."""
+        self.action_net = _OutputLayer(self.features_extractor)
+        self.mlp_extractor.value_net.insert(0, _Detach())
+        self.optimizer = self.optimizer_class(self.parameters(), lr=learning_rate, **self.optimizer_kwargs)
+
+
+class TextPolicy(_StartsFromOurs, ActorCriticPolicy):
+    """For `PPO` and `A2C`."""
+
+
+class MaskableTextPolicy(_StartsFromOurs, MaskableActorCriticPolicy):
+    """For `MaskablePPO`."""
+
+
+class RecurrentTextPolicy(_StartsFromOurs, RecurrentActorCriticPolicy):
+    """For `RecurrentPPO`, whose own LSTM sits on top as a residual layer."""
+
+    def _defaults(self, width: int) -> dict[str, Any]:
+        return super()._defaults(width) | {"lstm_hidden_size": width, "shared_lstm": True, "enable_critic_lstm": False}
+
+    def _attach(self, learning_rate: float) -> None:
+        self.lstm_actor = _Residual(self.features_dim)
+        super()._attach(learning_rate)
+
+
+class TextQPolicy(_StartsFromOurs, DQNPolicy):
+    """For `DQN`. The logits are its first Q-values, so it starts by writing the greedy text."""
+
+    def _defaults(self, width: int) -> dict[str, Any]:
+        return {"net_arch": []}
+
+    def _attach(self, learning_rate: float) -> None:
+        """`make_q_net` has done it, for the network and for its target."""
+
+    def make_q_net(self) -> QNetwork:
+        network = super().make_q_net()
+        network.q_net = nn.Sequential(_OutputLayer(network.features_extractor))
+        return network

@@ -1,0 +1,76 @@
+"""SB3's face on the batched core."""
+
+import time
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
+
+from textenv.agents.collection import tasks_of
+from textenv.envs.single import info_row
+from textenv.errors import require
+
+
+class TextVecEnv(VecEnv):
+    """What `gym.make_vec` returns, as an SB3 `VecEnv`. It resets in the same step, and is its own `Monitor`.
+
+    The envs are one object, so an attribute is the same for all of them.
+    """
+
+    def __init__(self, envs: VectorEnv) -> None:
+        require(isinstance(envs, VectorEnv), "TextVecEnv takes what gym.make_vec returns.")
+        require(envs.metadata["autoreset_mode"] != AutoresetMode.SAME_STEP, "Leave autoreset_mode at its default.")
+        self.envs, self.task = envs, tasks_of(envs)[0]
+        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self._actions = np.zeros(envs.num_envs, np.int64)
+        self._returns, self._steps, self._began = np.zeros(envs.num_envs), np.zeros_like(self._actions), time.time()
+
+    def reset(self) -> np.ndarray:
+        prompts = [options.get("prompt", "") for options in self._options]
+        seeds: Any = None if self._seeds[0] is None else self._seeds
+        observations, _ = self.envs.reset(seed=seeds, options={"prompt": prompts} if any(prompts) else None)
+        self._reset_seeds()
+        self._reset_options()
+        self._returns[:] = self._steps[:] = 0
+        return observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, terminated, truncated, info = self.envs.step(self._actions)
+        dones = terminated | truncated
+        self._returns += rewards
+        self._steps += 1
+        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in (truncated & ~terminated).tolist()]
+        for row in np.flatnonzero(dones).tolist():
+            episode = {"r": self._returns[row], "l": self._steps[row], "t": time.time() - self._began}
+            infos[row] |= info_row(info, row) | {"terminal_observation": observations[row], "episode": episode}
+        if dones.any():
+            self._returns[dones] = self._steps[dones] = 0
+            observations, _ = self.envs.reset(options={"reset_mask": dones})
+        return observations, rewards.astype(np.float32), dones, infos
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def render(self, mode: str | None = None) -> Any:
+        return self.envs.render()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self.envs.unwrapped, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        require(indices is None, "The envs of a TextVecEnv share their attributes, so set one for all of them.")
+        setattr(self.envs.unwrapped, attr_name, value)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        """Call a method that gives a row for each env, such as `action_masks`."""
+        rows = getattr(self.envs.unwrapped, method_name)(*args, **kwargs)
+        return [rows[index] for index in self._get_indices(indices)]
+
+    def env_is_wrapped(self, wrapper_class: type[gymnasium.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        return [wrapper_class is Monitor for _ in self._get_indices(indices)]

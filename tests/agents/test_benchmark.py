@@ -1,0 +1,75 @@
+import csv
+import json
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from textenv.agents.benchmark import Benchmark, Trial, summarize, write_results
+from textenv.agents.benchmark.trials import evaluate_agent
+from textenv.errors import InputError
+
+OWN_AGENT = """
+import numpy as np
+
+class Parrot:
+    def __init__(self, entry):
+        self.num_timesteps = 0
+    def learn(self, total_timesteps):
+        self.num_timesteps += total_timesteps
+    def predict(self, observation, state=None, episode_start=None):
+        return np.full(len(observation), 3), None
+"""
+
+
+@pytest.fixture
+def small(run, tmp_path):
+    return Benchmark(out=tmp_path, run=run.path, rewards=("guider",), seeds=1, tokens=300, num_envs=16, episodes=16)
+
+
+def test_every_agent_runs_under_the_budget_and_beats_the_random_one(small):
+    agents = "reinforce,mpc,ppo,a2c,dqn,maskable-ppo,recurrent-ppo"
+    random, pretrained, *trained = summarize(replace(small, agents=agents).trials())
+    assert [row.agent for row in (random, pretrained, *trained)] == ["random", "pretrained", *agents.split(",")]
+    assert pretrained.final["tokens"] == 0
+    assert all(300 <= row.final["tokens"] < 900 and row.final["return"] > random.final["return"] for row in trained)
+
+
+def test_it_resumes_and_takes_a_users_agent_and_refuses_other_conditions(small, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_AGENT)
+    first, ran = replace(small, agents="reinforce").trials(), []
+    second = replace(small, agents=f"reinforce,{tmp_path}/mine.py:Parrot").trials(ran.append)
+    assert second[:3] == first
+    assert [line.split(",")[0] for line in ran] == [f"{tmp_path}/mine.py:Parrot"]
+    with pytest.raises(InputError, match="another tokens"):
+        replace(small, tokens=301).trials()
+
+
+def test_each_agent_keeps_the_learning_rate_that_did_best_on_the_tuning_seed(small):
+    trials = replace(small, agents="reinforce", learning_rates=(10.0, 1e-4)).trials()
+    assert [(trial.learning_rate, trial.tuning) for trial in trials[2:]] == [(10, True), (1e-4, True), (1e-4, False)]
+
+
+def test_a_budget_of_seconds_is_spent(small):
+    assert replace(small, agents="reinforce", tokens=None, seconds=0.2).trials()[-1].curve[-1]["seconds"] >= 0.2
+
+
+def test_the_evaluation_does_not_favour_short_episodes():
+    class OneEnvStopsAtOnce:
+        def predict(self, observation, state, episode_start):
+            return np.array([1, 3]), None
+
+    envs = gym.make_vec("textenv/Generate-v0", 2, data=["a a a"], reward=lambda texts: list(map(len, texts)))
+    assert evaluate_agent(OneEnvStopsAtOnce(), envs, 10, seed=0)["return"] == len("a a a a") / 2
+
+
+def test_results_have_students_interval_and_no_spreadsheet_formula(tmp_path):
+    curves = [[{"tokens": 10, "seconds": 1, "return": value}] for value in (1.0, 2.0, 3.0)]
+    rows = summarize([Trial("reinforce", "-repetition", seed, 1e-3, False, each) for seed, each in enumerate(curves)])
+    write_results(rows, tmp_path)
+    (row,) = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
+    assert (row["reward"], float(row["return"])) == ("'-repetition", 2)
+    assert float(row["return_interval"]) == pytest.approx(4.303 / 3**0.5, abs=1e-3)
+    assert json.loads((tmp_path / "results.json").read_text())[0]["reward"] == "-repetition"
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")

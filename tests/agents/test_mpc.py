@@ -1,0 +1,86 @@
+from itertools import pairwise
+from statistics import fmean
+
+import gymnasium as gym
+import pytest
+import torch
+
+from textenv.agents import GuiderMPC, Reinforce
+from textenv.agents.benchmark.trials import evaluate_agent
+from textenv.episodes import Episodes
+from textenv.errors import InputError
+from textenv.networks import LstmPolicy
+from textenv.rewards import DenseReward
+from textenv.vocabulary import WordVocabulary
+
+ID = "textenv/Generate-v0"
+
+
+def mean_return(agent, reward, count=200):
+    return reward.score(Episodes.from_texts(agent.policy.vocabulary, agent.generate(count))).total.mean().item()
+
+
+@pytest.mark.parametrize("reward", ["guider", "validity", "guider(centred=False) * validity + guider"])
+def test_more_candidates_earn_more(run, reward):
+    env = gym.make(ID, tokenizer=run, reward=reward)
+    agents = [Reinforce(env, run, seed=0), *(GuiderMPC(run, env, candidates=k, seed=0) for k in (2, 12))]
+    returns = [mean_return(agent, env.unwrapped.task.reward) for agent in agents]
+    assert all(a < b for a, b in pairwise(returns))
+
+
+def test_a_learned_value_stands_in_for_rolling_to_the_end_and_is_saved(run, tmp_path):
+    env = gym.make(ID, tokenizer=run, reward=lambda texts: [float("garden" in text) for text in texts])
+    reward, agent = env.unwrapped.task.reward, Reinforce(env, run, seed=0)
+    controller = GuiderMPC(agent, horizon=2, softness=0).learn(60_000)
+    assert controller.value is not None
+    assert mean_return(controller, reward) > mean_return(agent, reward) + 0.4
+    controller.save(tmp_path)
+    assert GuiderMPC.load(tmp_path, env).generate(5, seed=1) == controller.generate(5, seed=1)
+
+
+class Delayed(DenseReward):
+    """`a` pays 1 at once, but `b` pays 3 two tokens later."""
+
+    def start(self, episodes):
+        return (torch.zeros(len(episodes), 2, dtype=torch.long, device=episodes.device),)
+
+    def advance(self, chunk, state):
+        ids = torch.cat([state[0], chunk.ids], dim=1)
+        return 1.0 * (chunk.ids == 3) + 3.0 * (ids[:, :-2] == 4), (ids[:, -2:],)
+
+
+@pytest.fixture
+def coin():
+    """An env of five tokens, and a policy that writes `a` or `b` with equal chance and never stops."""
+    policy = LstmPolicy(WordVocabulary(["a", "b"]), 4)
+    policy.embedding.weight.data[:], policy.bias.data[1] = 0, -torch.inf
+    return gym.make(ID, tokenizer=policy.vocabulary, reward=Delayed(), max_length=5), policy
+
+
+@pytest.mark.parametrize(("horizon", "best"), [(1, "a a a a a"), (2, "a a a a a"), (3, "b b b a a"), (9, "b b b a a")])
+def test_it_finds_the_best_text_that_its_horizon_can_see(coin, horizon, best):
+    env, policy = coin
+    assert set(GuiderMPC(policy, env, candidates=300, horizon=horizon, softness=0, seed=0).generate(10)) == {best}
+
+
+def test_sampling_tilts_the_policy_by_the_exponential_of_the_score(coin):
+    env, policy = coin
+    words = " ".join(GuiderMPC(policy, env, candidates=100, horizon=1, softness=2, seed=0).generate(1000)).split()
+    assert fmean(word == "a" for word in words) == pytest.approx(torch.tensor(1 / 2).sigmoid().item(), abs=0.02)
+
+
+def test_predict_drives_envs_that_reset_at_different_times_as_well_as_generate_writes(run):
+    envs = gym.make_vec(ID, 40, tokenizer=run, reward="guider", prompts=["two", "the"])
+    controller, reward = GuiderMPC(run, envs, softness=0, seed=0), envs.unwrapped.task.reward
+    written = controller.write(["two", "the"] * 150, 1.0, None)
+    stepped = evaluate_agent(controller, envs, 300, seed=0)["return"]
+    assert stepped == pytest.approx(reward.score(written).total.mean().item(), abs=0.1)
+    assert stepped > evaluate_agent(Reinforce(envs, run, seed=0), envs, 300, seed=0)["return"] + 0.3
+
+
+def test_what_it_cannot_work_with_is_refused(coin):
+    env, policy = coin
+    with pytest.raises(InputError, match="max_length"):
+        GuiderMPC(policy)
+    with pytest.raises(InputError, match="candidate"):
+        GuiderMPC(policy, env, candidates=0)

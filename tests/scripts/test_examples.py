@@ -1,0 +1,59 @@
+"""The example scripts and the docs' Python blocks, run as a user would run them."""
+
+import re
+import runpy
+import shutil
+import sys
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean
+
+import gymnasium as gym
+import pytest
+
+from textenv.scripts.main import main
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "scripts/examples"
+
+
+@pytest.fixture
+def example(run, monkeypatch, capsys):
+    def lines(name):
+        monkeypatch.setattr(sys, "argv", [name, str(run.path)])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    yield lines
+    gym.registry.pop("Alphabet-v0", None)
+
+
+def test_swapping_rewards(example):
+    assert example("swap_rewards.py")[::4] == ["guider + discriminator", "length", "0.5 * length + no_articles"]
+
+
+def test_the_dense_plugin_alliterates(example):
+    texts = example("dense_plugin.py")
+    assert fmean(sum(a[0] == b[0] for a, b in pairwise(text.split())) for text in texts) > 1.5
+
+
+def test_an_env_of_ones_own_is_learned_and_benchmarked(example, monkeypatch, tmp_path, capsys):
+    assert all(sum(a < b for a, b in pairwise(text.split())) >= 3 for text in example("own_env.py"))
+    del gym.registry["Alphabet-v0"]
+    monkeypatch.chdir(EXAMPLES)
+    flags = ["--env", "own_env:Alphabet-v0", "--agents", "reinforce,a2c", "--seeds", "2", "--tokens", "2000"]
+    assert main(["benchmark", *flags, "--episodes", "32", "--out", str(tmp_path)]) == 0
+    assert re.search(r"a2c +\d\.\d+ ± \d", capsys.readouterr().out)
+
+
+def test_training_with_sb3(example):
+    assert -10 < float(example("train_with_sb3.py")[-1].split()[-1]) < 10
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_the_docs_examples_run(page, run, tmp_path, monkeypatch):
+    """With the tiny run as runs/coco, and a hundredth of each budget."""
+    shutil.copytree(run.path, tmp_path / "runs/coco")
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    exec(re.sub(r"learn\(([\d_]+)", r"learn(\1 // 100", code), {})

@@ -8,6 +8,8 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 import torch
+from torch import Tensor
+from torch.optim.swa_utils import AveragedModel
 
 from textenv.agents.agent import Agent, PathArgument
 from textenv.agents.phases import Phases, Progress, Stateful
@@ -37,7 +39,7 @@ class GenerateSettings:
     """A reward expression. The default is 'guider + discriminator', or the discriminator alone with no guider."""
     guider: bool = True
     """Give the LSTM a guider, a latent and the plan-ahead gate."""
-    rl_steps: int = 600
+    rl_steps: int = 400
     """REINFORCE updates. With 0, the result is the pre-trained policy."""
     discriminator_steps: int = 300
     """Updates of the discriminator before RL."""
@@ -45,7 +47,7 @@ class GenerateSettings:
     """The same seed gives the same run on the same CPU."""
     width: int = 256
     """Of the embeddings and the LSTM."""
-    dropout: float = 0.4
+    dropout: float = 0.3
     """While learning from real text."""
     max_words: int = 10_000
     """The vocabulary is the commonest words of the training set, up to this many."""
@@ -53,7 +55,7 @@ class GenerateSettings:
     """The most tokens in a text, with its end token. The default fits all but outliers; longer lines are left out."""
     mle: MleSettings = field(default_factory=MleSettings)
     rl: ReinforceSettings = field(
-        default_factory=lambda: ReinforceSettings(batch_size=128, learning_rate=3e-4, kl=1.0, mle=0.1, ramp=50)
+        default_factory=lambda: ReinforceSettings(batch_size=128, learning_rate=1.5e-4, kl=0.6, mle=0.1, ramp=50)
     )
 
     def __post_init__(self) -> None:
@@ -198,9 +200,17 @@ class _Recipe:
         envs, seed = self._envs(run, self.corpus), derive_seed(self.settings.seed, "rl")
         agent = Reinforce(envs, self.policy, settings=self.settings.rl, seed=seed, device=self.device)
         adversaries = [plugin for plugin in envs.task.reward.plugins if isinstance(plugin, Discriminator)]
-        parts: dict[str, Stateful] = {"policy": self.policy, "agent": agent}
+        average = AveragedModel(self.policy, self.device, avg_fn=_recent_average)
+        parts: dict[str, Stateful] = {"policy": self.policy, "agent": agent, "average": average}
         parts |= {f"discriminator {number}": adversary for number, adversary in enumerate(adversaries)}
-        phases.run("rl", self.settings.rl_steps, lambda _: agent.update().figures, parts, self._validate)
+
+        def update(step: int) -> Figures:
+            figures = agent.update().figures
+            average.update_parameters(self.policy)
+            return figures
+
+        phases.run("rl", self.settings.rl_steps, update, parts, self._validate)
+        self.policy.load_state_dict(average.module.state_dict())
         run.save("policy", self.policy)
         if adversaries:
             run.save("discriminator", adversaries[0].network)
@@ -211,3 +221,8 @@ class _Recipe:
 
     def _validate(self) -> Figures:
         return {"validation_nll": self.policy.held_out_nll(self.validation)}
+
+
+def _recent_average(average: Tensor, weights: Tensor, count: Tensor | int) -> Tensor:
+    """A mean over roughly the last third of the updates. It evens out the swings of adversarial training."""
+    return average.lerp(weights, 4 / (count + 4))

@@ -14,7 +14,7 @@ from textenv.errors import require
 from textenv.networks import Policy
 from textenv.seeding import seeded
 
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 16, 300, 20_000
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 12, 300, 20_000
 _WARM_UP = 50
 _BATCHES_SORTED_TOGETHER = 4
 
@@ -24,13 +24,13 @@ class MleSettings:
     """How the policy is pre-trained."""
 
     steps: int | None = None
-    """Updates. The default is 16 passes over the data, but from 300 to 20,000 updates."""
+    """Updates. The default is 12 passes over the data, but from 300 to 20,000 updates."""
     batch_size: int = 64
     """Sentences in an update."""
     learning_rate: float = 4e-3
     """AdamW's highest. It falls to 0 over the last 70% of the updates."""
     weight_decay: float | None = None
-    """AdamW's. The default is 100 over the updates in a pass, at most 1: a small corpus needs more."""
+    """AdamW's. The default is 200 over the updates in a pass, at most 1.5: a small corpus needs more."""
 
     def __post_init__(self) -> None:
         require(self.batch_size >= 1 and (self.steps is None or self.steps >= 1), "MLE needs a step and a sentence.")
@@ -48,7 +48,7 @@ class Pretrainer:
         self._policy, self._real, self._settings, self._seed = policy, real, settings, seed
         self._per_epoch = math.ceil(len(real) / settings.batch_size)
         self.steps = settings.steps or min(max(_EPOCHS * self._per_epoch, _FEWEST_STEPS), _MOST_STEPS)
-        decay = min(1.0, 100 / self._per_epoch) if settings.weight_decay is None else settings.weight_decay
+        decay = min(1.5, 200 / self._per_epoch) if settings.weight_decay is None else settings.weight_decay
         groups: list[dict[str, Any]] = [
             {"params": [weight for weight in policy.parameters() if weight.ndim > 1], "weight_decay": decay},
             {"params": [bias for bias in policy.parameters() if bias.ndim == 1], "weight_decay": 0.0},

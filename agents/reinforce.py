@@ -194,8 +194,9 @@ class Reinforce(Agent):
 
     def _real_nll(self, real: Episodes, count: int) -> Tensor:
         """Nats for the mean real sentence, with dropout on as in pre-training."""
-        batch = real[torch.randint(len(real), (count,), device=self.device)].trimmed()
-        nll = self.policy.train().likelihood(batch).nll / count
+        batch = real[torch.randint(len(real), (count,), device=self.device)]
+        self.policy.train()
+        nll = torch.stack([self.policy.likelihood(bucket).nll for _, bucket in batch.buckets()]).sum() / count
         self.policy.eval()
         return nll
 

@@ -37,7 +37,7 @@ class Discriminator(Learned, TerminalReward):
         probability: bool = False,
         data: Data | None = None,
         frozen: bool = False,
-        learning_rate: float = 3e-4,
+        learning_rate: float = 1e-3,
     ) -> None:
         self.network = (run if isinstance(run, SentenceClassifier) else Run(run).discriminator()).eval()
         self.vocabulary, self.probability = self.network.vocabulary, probability
@@ -51,7 +51,7 @@ class Discriminator(Learned, TerminalReward):
 
     def evaluate(self, episodes: Episodes) -> Tensor:
         require(self.network.updates > 0, "its weights are random. Pass a trained run, or `update` it first.")
-        log_odds = torch.cat([self.network(batch) for batch in episodes.batches(256)])
+        log_odds = self.network(episodes)
         return log_odds.sigmoid() if self.probability else log_odds
 
     @torch.enable_grad()
@@ -61,9 +61,12 @@ class Discriminator(Learned, TerminalReward):
             return {}
         self.prepare(episodes.vocabulary, episodes.device)
         fitting = torch.nonzero(self._real.lengths <= episodes.width)[:, 0]
-        real = self._real[fitting[torch.randint(len(fitting), (len(episodes),))]].trimmed().to(episodes.device)
+        require(
+            len(fitting), f"No real sentence fits in max_length={episodes.width}, so the discriminator cannot learn."
+        )
+        real = self._real[fitting[torch.randint(len(fitting), (len(episodes),))]].to(episodes.device)
         self.network.train()
-        margins = torch.cat([self.network(real), -self.network(episodes.trimmed())])
+        margins = torch.cat([self.network(real), -self.network(episodes)])
         self.network.eval()
         loss = -functional.logsigmoid(margins).mean()
         self._optimizer.zero_grad()

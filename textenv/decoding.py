@@ -30,8 +30,8 @@ def generate(
         batch = prompts[first : first + _EPISODES_PER_BATCH]
         start = Episodes.from_prompts(policy.vocabulary, batch, max_length).to(policy.device)
         latent = policy.prior(len(start), generator) * (temperature > 0)
-        episodes = decode(policy, start, *read(policy, start, latent), temperature=temperature, generator=generator)
-        batches.append(episodes.trimmed())
+        tokens, state = read(policy, start, latent)
+        batches.append(decode(policy, start, tokens, state, temperature=temperature, generator=generator))
     return Episodes.join(batches)
 
 

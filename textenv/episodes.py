@@ -1,6 +1,6 @@
 """A batch of texts as tensors: what envs hold, policies write and rewards read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -12,6 +12,8 @@ from torch import Tensor
 
 from textenv.errors import InputError, require
 from textenv.vocabulary import Vocabulary
+
+_FEWEST_TO_SORT, _MOST_IN_BUCKET = 48, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,22 @@ class Episodes:
     def batches(self, size: int) -> list[Self]:
         """Consecutive trimmed batches of at most `size` rows."""
         return [self[start : start + size].trimmed() for start in range(0, len(self), size)]
+
+    def buckets(self) -> list[tuple[Tensor, Self]]:
+        """Trimmed batches of like length, each with its rows here. A network then spends about half as much on padding.
+
+        Lengths have a long tail, so the longest sixth are set apart. A GPU is better off with one batch.
+        """
+        if not self.ids.is_cpu or len(self) < _FEWEST_TO_SORT:
+            return [(torch.arange(len(self), device=self.device), self.trimmed())]
+        parts = self.lengths.argsort(stable=True).tensor_split([len(self) * 5 // 6])
+        return [(rows, self[rows].trimmed()) for part in parts for rows in part.split(_MOST_IN_BUCKET)]
+
+    def per_token(self, compute: Callable[[Tensor, Self], Tensor]) -> Tensor:
+        """(B, T) from `compute(rows, bucket)` on each of `buckets`, and 0 past a bucket's width."""
+        buckets = self.buckets()
+        parts = [torch.constant_pad_nd(compute(rows, part), (0, self.width - part.width)) for rows, part in buckets]
+        return torch.cat(parts)[torch.cat([rows for rows, _ in buckets]).argsort()]
 
     @property
     def width(self) -> int:

@@ -119,7 +119,7 @@ class Run:
     def save(self, name: str, network: Policy | SentenceClassifier | PrefixValue) -> None:
         require(type(network) in _KINDS, f"A run cannot hold a {type(network).__name__}. Save its state_dict yourself.")
         metadata = {"network": json.dumps({"kind": _KINDS[type(network)], "config": network.config})}
-        content = save(network.state_dict(), metadata)
+        content = save({key: tensor.cpu() for key, tensor in network.state_dict().items()}, metadata)
         replace_file(self.path / f"{name}.safetensors", lambda file: file.write_bytes(content))
 
     def state(self) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def test_the_native_vector_env_equals_single_envs_step_for_step(run, reward, mod
 
 def test_scoring_whole_episodes_equals_stepping(run, corpus, reward):
     env, rng = gym.make(ID, tokenizer=run, reward=reward, max_length=12), np.random.default_rng(0)
-    scripts = [(prompt, rng.integers(14, size=12)) for prompt in PROMPTS * 3]
+    scripts = [(prompt, rng.integers(14, size=12)) for prompt in PROMPTS * 10]
     scripts += [("", [*run.vocabulary.encode(text), 1]) for text in ["", *corpus.test[:3]]]
     ids, starts, ends, paid, infos = [], [], [], torch.zeros(len(scripts), 12), []
     for row, (prompt, actions) in enumerate(scripts):

@@ -123,8 +123,11 @@ def test_words_outside_the_vocabulary_are_not_scored(run):
     assert likelihood.nll.isfinite()
 
 
-def test_the_discriminator_is_blind_to_padding(run, real):
-    network = run.discriminator()
+def test_a_large_batch_sorted_by_length_gives_what_each_text_gives_alone(policy, run, corpus):
+    real = Episodes.from_texts(run.vocabulary, [text[: index % 60] for index, text in enumerate(corpus.train[:70])])
+    network, latents = run.discriminator(), policy.prior(len(real))
+    alone = [policy.log_probs(real[row : row + 1], latents[row : row + 1]) for row in range(len(real))]
+    assert_close(policy.log_probs(real, latents), torch.cat(alone), atol=1e-4, rtol=0)
     assert_close(network(real), torch.cat([network(one) for one in real.batches(1)]))
 
 

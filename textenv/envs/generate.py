@@ -52,7 +52,7 @@ class GenerateEnv(TextEnv):
 
 
 class GenerateVectorEnv(TextVectorEnv):
-    """`GenerateEnv`, natively batched. It also takes Gymnasium's `autoreset_mode`."""
+    """`GenerateEnv`, natively batched. It also takes Gymnasium's `autoreset_mode`, and its `device` is `"auto"`."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class GenerateVectorEnv(TextVectorEnv):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         **keywords: Any,
     ) -> None:
-        super().__init__(generation_task(**keywords), num_envs, render_mode, autoreset_mode)
+        super().__init__(generation_task(**{"device": "auto", **keywords}), num_envs, render_mode, autoreset_mode)
 
 
 def generation_task(

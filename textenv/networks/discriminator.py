@@ -31,8 +31,11 @@ class SentenceClassifier(nn.Module):
 
     def forward(self, episodes: Episodes) -> Tensor:
         """(B,) the log-odds that each text is real."""
+        return episodes.per_token(lambda rows, bucket: self._log_odds(bucket) * bucket.last).sum(1)
+
+    def _log_odds(self, episodes: Episodes) -> Tensor:
         ids = functional.pad(episodes.ids, (_WINDOW - 1, 0), value=self.vocabulary.eos_id)
         real = episodes.positions < episodes.lengths[:, None]
         features = self.convolution(windows(self.dropout(self.embedding(ids)), _WINDOW)).relu() * real[..., None]
         pooled = torch.cat([features.amax(1), features.sum(1) / episodes.lengths[:, None]], dim=1)
-        return self.head(pooled)[:, 0]
+        return self.head(pooled)

@@ -11,6 +11,10 @@ from textenv.networks.policy import Likelihood
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
 
+_FREE_NATS = 4.0
+"""The latent's first nats cost almost nothing (Kingma et al. 2016), or the decoder would learn to ignore it. It comes to
+hold the topic, and so a low temperature sharpens the wording without narrowing what is written about."""
+
 
 class GuidedPolicy(LstmPolicy):
     """An LSTM decoder whose output is gated by the guider's forecast.
@@ -23,7 +27,7 @@ class GuidedPolicy(LstmPolicy):
         vocabulary: Vocabulary,
         width: int = 256,
         dropout: float = 0.5,
-        latent_size: int = 8,
+        latent_size: int = 4,
         feature_width: int = 128,
         horizon: int = 4,
     ) -> None:
@@ -60,17 +64,20 @@ class GuidedPolicy(LstmPolicy):
         predictions, _ = guider.predict(features[:, :-1], guider.start(latent.detach())[2:])
         hidden, _ = self.plan_ahead(inputs[:, :-1], predictions, self.start(latent)[:2])
         scored = self.scored(episodes)
-        nll = gaussian_kl(mean, log_variance).sum() - self._log_probs(hidden, episodes.ids, scored).sum()
+        kl = gaussian_kl(mean, log_variance).sum()
+        nll = kl - self._log_probs(hidden, episodes.ids, scored).sum()
         if not (self.training and guider.head.weight.requires_grad):
             return Likelihood(nll, scored.sum())
         objective = guider_objective(features.detach(), predictions, episodes.lengths, guider.horizon)
         losses = guider.encoder.losses(inputs, episodes.written) | {"guider": -(objective * episodes.written).sum()}
+        losses["free_nats"] = -0.95 * kl.clamp(max=_FREE_NATS * len(episodes))
         return Likelihood(nll, scored.sum(), losses)
 
     def freeze_for_rl(self) -> None:
-        """The guider models real text, so only real text may teach it."""
+        """The guider and the posterior model real text, so only real text may teach them."""
         super().freeze_for_rl()
         self.guider.requires_grad_(False)
+        self.posterior.requires_grad_(False)
 
 
 def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:

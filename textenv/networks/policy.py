@@ -38,11 +38,13 @@ class Policy(nn.Module, ABC):
         config: The keywords that build this network again, for saving it.
         width: The size of the vector that a token is predicted from.
         latent_size: 0 if it has no latent.
+        latent_scale: The standard deviation of the latents that it draws. It is not saved.
     """
 
     config: dict[str, float]
     width: int
     latent_size = 0
+    latent_scale = 1.0
     special: Tensor
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -70,8 +72,8 @@ class Policy(nn.Module, ABC):
         return self.special.device
 
     def prior(self, count: int, generator: torch.Generator | None = None) -> Tensor:
-        """(count, latent_size) standard normal latents."""
-        return torch.randn(count, self.latent_size, generator=generator, device=self.device)
+        """(count, latent_size) normal latents."""
+        return self.latent_scale * torch.randn(count, self.latent_size, generator=generator, device=self.device)
 
     def inputs(self, ids: Tensor) -> Tensor:
         """(B, T) → (B, T + 1): `ids` after the token that starts every text."""
@@ -79,8 +81,13 @@ class Policy(nn.Module, ABC):
 
     def log_probs(self, episodes: Episodes, latent: Tensor, actions: Tensor | None = None) -> Tensor:
         """(B, T) the log-probability of each written token, or of `actions` in its place, and 0 elsewhere."""
-        hidden, _ = self(self.inputs(episodes.ids)[:, :-1], self.start(latent))
-        return self._log_probs(hidden, episodes.ids if actions is None else actions, self.scored(episodes))
+        targets = episodes.ids if actions is None else actions
+
+        def compute(rows: Tensor, bucket: Episodes) -> Tensor:
+            hidden, _ = self(self.inputs(bucket.ids)[:, :-1], self.start(latent[rows]))
+            return self._log_probs(hidden, targets[rows, : bucket.width], self.scored(bucket))
+
+        return episodes.per_token(compute)
 
     def scored(self, episodes: Episodes) -> Tensor:
         """(B, T) true at the written tokens that are in the vocabulary."""
@@ -95,9 +102,8 @@ class Policy(nn.Module, ABC):
         """Nats per token, without dropout and the same on every call. With a latent it is an upper bound."""
         training = self.training
         self.eval()
-        batches = episodes[episodes.lengths.argsort(stable=True)].batches(256)
         with seeded(0):
-            parts = [self.likelihood(batch.to(self.device)) for batch in batches]
+            parts = [self.likelihood(bucket.to(self.device)) for _, bucket in episodes.to("cpu").buckets()]
         self.train(training)
         return float(sum(part.nll for part in parts) / sum(part.tokens for part in parts))
 

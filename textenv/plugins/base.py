@@ -212,7 +212,11 @@ class DenseReward(Plugin):
             return self._checked(output, chunk.ids, counted), state
 
     def values(self, episodes: Episodes) -> Tensor:
-        return self.checked_advance(Chunk.head(episodes, episodes.width), self.checked_start(episodes))[0]
+        def compute(rows: Tensor, bucket: Episodes) -> Tensor:
+            whole = episodes[rows]
+            return self.checked_advance(Chunk.head(whole, bucket.width), self.checked_start(whole))[0]
+
+        return episodes.per_token(compute)
 
 
 class FunctionReward(TerminalReward):

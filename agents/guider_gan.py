@@ -155,8 +155,7 @@ class _Recipe:
     def rehearse(self) -> None:
         """Try the reward on untrained networks, so that a mistake in it shows now and not after pre-training."""
         policy, real = deepcopy(self.policy).to(self.device), self.train[:2].trimmed().to(self.device)
-        if isinstance(policy, GuidedPolicy):
-            policy.guider.calibrate(real)
+        policy.calibrate(real, real)
         with TemporaryDirectory() as folder, seeded(0):
             classifier = SentenceClassifier(self.vocabulary, width=1)
             classifier.updates += 1
@@ -176,8 +175,7 @@ class _Recipe:
         parts: dict[str, Stateful] = {"policy": self.policy, "optimizer": trainer.optimizer, "best": best}
         phases.run("mle", trainer.steps, trainer.update, parts, validate)
         self.policy.load_state_dict(best.weights)
-        if isinstance(self.policy, GuidedPolicy):
-            self.policy.guider.calibrate(self.validation)
+        self.policy.calibrate(self.train, self.validation)
         run.save("pretrained", self.policy)
         run.save("policy", self.policy)
 

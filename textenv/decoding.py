@@ -11,7 +11,7 @@ from textenv.errors import require
 from textenv.networks.policy import ROWS_PER_PROJECTION, Policy
 from textenv.states import State, advance_ragged, take_rows
 
-_EPISODES_PER_BATCH = 4096
+_EPISODES_PER_BATCH = 2048
 _STEPS_BETWEEN_SYNCS = 8
 
 

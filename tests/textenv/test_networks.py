@@ -6,10 +6,11 @@ from torch import distributions
 from torch.nn import functional
 from torch.testing import assert_close
 
+from textenv.decoding import generate
 from textenv.episodes import Episodes
 from textenv.networks import LstmPolicy
-from textenv.networks.guided import gaussian_kl
 from textenv.networks.guider import guider_objective
+from textenv.networks.latent import gaussian_kl
 from textenv.networks.layers import linear
 from textenv.rewards import GuiderMatching
 
@@ -108,6 +109,15 @@ def test_the_held_out_bound_is_above_the_marginal_likelihood_and_close_to_it(pol
         given_latent = torch.stack([policy.log_probs(real, policy.prior(len(real))).sum(1) for _ in range(64)])
     marginal = -(given_latent.logsumexp(0) - torch.tensor(64).log()).sum() / real.lengths.sum()
     assert marginal - 0.01 < policy.held_out_nll(real) < marginal + 0.1
+
+
+def test_noise_gives_each_kind_of_sentence_as_often_as_the_data_has_it(run, corpus):
+    texts = generate(run.policy("pretrained"), [""] * 4000, run.max_length).texts
+    for kind in ("in the", "kitchen", "two"):
+        ours, real = (
+            sum(kind in text[:6] or kind in text.split()[-1] for text in x) / len(x) for x in (texts, corpus.train)
+        )
+        assert ours == pytest.approx(real, abs=0.05)
 
 
 def test_the_guiders_objective_trains_the_guider_and_never_the_encoder(policy, real):

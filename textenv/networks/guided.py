@@ -5,15 +5,12 @@ from torch import Tensor, nn
 
 from textenv.episodes import Episodes
 from textenv.networks.guider import Guider, guider_objective
+from textenv.networks.latent import COMPONENTS, FREE_NATS, Latent
 from textenv.networks.layers import Linear
 from textenv.networks.lstm import LstmPolicy
 from textenv.networks.policy import Likelihood
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
-
-_FREE_NATS = 4.0
-"""The latent's first nats cost almost nothing (Kingma et al. 2016), or the decoder would learn to ignore it. It comes to
-hold the topic, and so a low temperature sharpens the wording without narrowing what is written about."""
 
 
 class GuidedPolicy(LstmPolicy):
@@ -35,11 +32,14 @@ class GuidedPolicy(LstmPolicy):
         self.config |= {"latent_size": latent_size, "feature_width": feature_width, "horizon": horizon}
         self.latent_size = latent_size
         self.guider = Guider(vocabulary, feature_width, latent_size, horizon)
-        self.posterior = nn.Sequential(nn.Linear(feature_width, width), nn.ReLU(), nn.Linear(width, 2 * latent_size))
+        self.latent = Latent(feature_width, width, latent_size)
         self.initial = nn.Linear(latent_size, 2 * width)
         self.gate = Linear(feature_width, width)
         nn.init.zeros_(self.gate.weight)
         nn.init.ones_(self.gate.bias)
+
+    def prior(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        return self.latent_scale * self.latent.prior(count, generator)
 
     def start(self, latent: Tensor) -> State:
         return *self.initial(latent).chunk(2, dim=1), *self.guider.start(latent)
@@ -57,29 +57,35 @@ class GuidedPolicy(LstmPolicy):
     def likelihood(self, episodes: Episodes) -> Likelihood:
         """The negative evidence lower bound and, while the guider is learning, its losses and the encoder's."""
         guider, inputs = self.guider, self.inputs(episodes.ids)
-        features, _ = guider.encoder(inputs, guider.encoder.start(len(episodes)))
-        sentences = features.take_along_dim(episodes.lengths[:, None, None], dim=1)[:, 0]
-        mean, log_variance = self.posterior(sentences).chunk(2, dim=1)
-        latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+        features, sentences = self._sentence_features(episodes)
+        latent, divergences = self.latent(sentences)
         predictions, _ = guider.predict(features[:, :-1], guider.start(latent.detach())[2:])
         hidden, _ = self.plan_ahead(inputs[:, :-1], predictions, self.start(latent)[:2])
         scored = self.scored(episodes)
-        kl = gaussian_kl(mean, log_variance).sum()
+        kl = divergences.sum()
         nll = kl - self._log_probs(hidden, episodes.ids, scored).sum()
         if not (self.training and guider.head.weight.requires_grad):
             return Likelihood(nll, scored.sum())
         objective = guider_objective(features.detach(), predictions, episodes.lengths, guider.horizon)
         losses = guider.encoder.losses(inputs, episodes.written) | {"guider": -(objective * episodes.written).sum()}
-        losses["free_nats"] = -0.95 * kl.clamp(max=_FREE_NATS * len(episodes))
+        losses["free_nats"] = -0.95 * kl.clamp(max=FREE_NATS * len(episodes))
         return Likelihood(nll, scored.sum(), losses)
+
+    @torch.no_grad()
+    def calibrate(self, train: Episodes, validation: Episodes) -> None:
+        """Fit the latent's prior, and measure what real text earns from the guider."""
+        spread = train[torch.arange(COMPONENTS) * len(train) // COMPONENTS].to(self.device)
+        self.latent.fit_prior(torch.cat([self._sentence_features(batch)[1] for batch in spread.batches(256)]))
+        self.guider.calibrate(validation)
 
     def freeze_for_rl(self) -> None:
         """The guider and the posterior model real text, so only real text may teach them."""
         super().freeze_for_rl()
         self.guider.requires_grad_(False)
-        self.posterior.requires_grad_(False)
+        self.latent.requires_grad_(False)
 
-
-def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
-    """(B, latent_size) → (B,): the KL divergence from the standard normal."""
-    return (mean.square() + log_variance.exp() - log_variance - 1).sum(1) / 2
+    def _sentence_features(self, episodes: Episodes) -> tuple[Tensor, Tensor]:
+        """f_0 to f_T, (B, T + 1, feature_width), and each whole sentence's, (B, feature_width)."""
+        encoder = self.guider.encoder
+        features, _ = encoder(self.inputs(episodes.ids), encoder.start(len(episodes)))
+        return features, features.take_along_dim(episodes.lengths[:, None, None], dim=1)[:, 0]

@@ -38,7 +38,7 @@ class Policy(nn.Module, ABC):
         config: The keywords that build this network again, for saving it.
         width: The size of the vector that a token is predicted from.
         latent_size: 0 if it has no latent.
-        latent_scale: The standard deviation of the latents that it draws. It is not saved.
+        latent_scale: What the latents that it draws are multiplied by. It is not saved.
     """
 
     config: dict[str, float]
@@ -64,6 +64,9 @@ class Policy(nn.Module, ABC):
     def logits(self, hidden: Tensor) -> Tensor:
         """(N, width) → (N, V), with −∞ at the special ids."""
 
+    def calibrate(self, train: Episodes, validation: Episodes) -> None:
+        """Measure whatever the policy needs of real text once pre-training is over."""
+
     def freeze_for_rl(self) -> None:
         """Stop training the parts that a policy gradient would spoil."""
 
@@ -72,8 +75,8 @@ class Policy(nn.Module, ABC):
         return self.special.device
 
     def prior(self, count: int, generator: torch.Generator | None = None) -> Tensor:
-        """(count, latent_size) normal latents."""
-        return self.latent_scale * torch.randn(count, self.latent_size, generator=generator, device=self.device)
+        """(count, latent_size) latents to write from."""
+        return torch.empty(count, 0, device=self.device)
 
     def inputs(self, ids: Tensor) -> Tensor:
         """(B, T) → (B, T + 1): `ids` after the token that starts every text."""

@@ -8,7 +8,7 @@ TORCH ?= torch
 
 demo: install
 	$(BIN)/textenv train generate --out runs/demo --overwrite --reward "validity + 0.1 * (guider + discriminator)" \
-		--width 128 --mle.steps 800 --discriminator-steps 50 --rl-steps 300 --rl.learning-rate 4e-4 --rl.kl 0.3
+		--width 128 --mle.steps 800 --discriminator-steps 50 --rl-steps 300 --rl.learning-rate 4e-4 --rl.kl 0.3 --rl.entropy 0.02
 
 test: install
 	$(BIN)/pytest

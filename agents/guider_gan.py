@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -46,7 +47,7 @@ class GenerateSettings:
     seed: int = 0
     """The same seed gives the same run on the same CPU."""
     width: int = 256
-    """Of the embeddings and the LSTM."""
+    """Of the embeddings and the LSTM. The guider's is half that."""
     dropout: float = 0.3
     """While learning from real text."""
     max_words: int = 10_000
@@ -55,7 +56,7 @@ class GenerateSettings:
     """The most tokens in a text, with its end token. The default fits all but outliers; longer lines are left out."""
     mle: MleSettings = field(default_factory=MleSettings)
     rl: ReinforceSettings = field(
-        default_factory=lambda: ReinforceSettings(batch_size=128, learning_rate=1.5e-4, kl=0.6, mle=0.1, ramp=50)
+        default_factory=lambda: ReinforceSettings(batch_size=128, learning_rate=1.5e-4, mle=0.1, ramp=50)
     )
 
     def __post_init__(self) -> None:
@@ -149,7 +150,8 @@ class _Recipe:
             notify("There are too few sentences to hold any out, so the validation figures are on training text.")
             self.validation = self.train
         with seeded(settings.seed, "weights"):
-            network = GuidedPolicy if settings.guider else LstmPolicy
+            guided = partial(GuidedPolicy, feature_width=(settings.width + 1) // 2)
+            network = guided if settings.guider else LstmPolicy
             self.policy: LstmPolicy = network(self.vocabulary, settings.width, settings.dropout).to(device).eval()
 
     def rehearse(self) -> None:

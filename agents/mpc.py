@@ -9,7 +9,8 @@ import torch
 from textenv.agents.agent import Agent, PathArgument, settled
 from textenv.agents.collection import AnyEnv, Collector
 from textenv.agents.optimization import descend
-from textenv.agents.planning import MpcSettings, Planner, split_reward
+from textenv.agents.planning import MpcSettings, Planner
+from textenv.agents.returns import discounted
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.networks import Policy, PrefixValue
@@ -25,7 +26,7 @@ _EPISODES_PER_UPDATE = 128
 class GuiderMPC(Agent):
     """Steers any of our policies towards a reward, without changing its weights.
 
-    Until `learn` has fitted a value to them, terminal plug-ins count by rolling each continuation to its end.
+    Until `learn` has fitted a value of the prefix, terminal plug-ins count by rolling each continuation to its end.
 
     Args:
         policy: An agent, a policy or a run folder.
@@ -89,30 +90,31 @@ class GuiderMPC(Agent):
     def learn(self, total_timesteps: int) -> Self:
         """Fit the value of a prefix to this many more tokens of the policy's own episodes, by squared error.
 
-        Planning then stops at the horizon. A reward with no terminal term has nothing to fit.
+        The value is all that is still to be paid. Planning then stops at the horizon, and yet looks past it.
         """
         if self.env is None:
             raise InputError("Learning needs an env: GuiderMPC(policy, env).")
-        collector, (_, deferred) = Collector(self.env), split_reward(self.reward)
+        collector = Collector(self.env)
         end = self.num_timesteps + total_timesteps
-        while deferred and self.num_timesteps < end:
+        while self.num_timesteps < end:
             with seeded(self.seed, "value", self.num_timesteps):
                 episodes = collector.sample(
                     self.policy, _EPISODES_PER_UPDATE, derive_seed(self.seed, self.num_timesteps)
                 )[0]
-                self._fit(episodes.trimmed(), deferred.score(episodes).total)
+                self._fit(episodes.trimmed())
             self.num_timesteps += int(episodes.written.sum())
-        self.num_timesteps = max(self.num_timesteps, end)
         self.forget()
         return self
 
-    def _fit(self, episodes: Episodes, totals: torch.Tensor) -> None:
+    def _fit(self, episodes: Episodes) -> None:
+        paid = self.reward.score(episodes).step_rewards
+        to_come, unfinished = discounted(paid, 1) - paid, episodes.written & ~episodes.last
         if self.value is None:
             self.value = PrefixValue(self.policy.vocabulary).to(self.device)
-            self.value.head.bias.data[:] = totals.mean()
+            self.value.head.bias.data[:] = to_come[:, 0].mean()
         self._optimizer = self._optimizer or torch.optim.Adam(self.value.parameters(), 1e-2, fused=True)
         estimates, _ = self.value(episodes.ids, self.value.start(len(episodes)))
-        descend(self._optimizer, (estimates - totals[:, None])[episodes.written].square().mean(), max_norm=1.0)
+        descend(self._optimizer, ((estimates - to_come) * unfinished).square().mean(), max_norm=1.0)
 
     def _planner(self, generator: torch.Generator) -> Planner:
         return Planner(self.policy, self.reward, self.settings, self.value, generator)

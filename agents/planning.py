@@ -1,6 +1,7 @@
 """Choosing a token by trying out what could follow it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,8 +14,8 @@ from textenv.errors import require
 from textenv.networks import Policy, PrefixValue
 from textenv.plugins import Chunk, DenseReward, Reward
 from textenv.plugins.base import Composition, Plugin
-from textenv.plugins.stepping import state_after_prompts
-from textenv.states import State, put_rows, take_rows
+from textenv.plugins.stepping import DenseStates
+from textenv.states import State, take_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class MpcSettings:
         require(0 <= self.softness < float("inf"), f"softness is 0 or more, not {self.softness}.")
 
 
-def split_reward(reward: Reward) -> tuple[Reward | None, Reward | None]:
+def _split(reward: Reward) -> tuple[Reward | None, Reward | None]:
     """The terms that pay at each step, and those that pay only at the end."""
     parts = (tuple(term for term in reward.expanded() if term.deferred == deferred) for deferred in (False, True))
     immediate, deferred = (Composition(terms) if terms else None for terms in parts)
@@ -58,8 +59,9 @@ class _ValueOfPrefix(DenseReward):
 class Planner(Actor):
     """An actor that proposes K continuations of each episode, scores them, and commits to one's first token.
 
-    A continuation's score is its discounted dense reward over the horizon, plus what the terminal terms will pay:
-    `value`'s estimate if there is one, or else their reward for the continuation rolled to its end.
+    A continuation's score is its dense reward over the horizon, plus `value`'s estimate of all that is still to be
+    paid. With no `value`, it is rolled to its end and the terminal terms are added. The env's return is the aim, so
+    nothing is discounted.
     """
 
     def __init__(
@@ -72,9 +74,12 @@ class Planner(Actor):
     ) -> None:
         super().__init__(policy, generator)
         self._settings, self._value = settings, value and _ValueOfPrefix(value)
-        self._immediate, self._deferred = split_reward(reward)
-        carried = [*(self._immediate.plugins if self._immediate else ()), self._value]
-        self._carried: dict[DenseReward, State] = {each: () for each in carried if isinstance(each, DenseReward)}
+        self._immediate, self._deferred = _split(reward)
+        self._plugins: list[Plugin] = [
+            *(self._immediate.plugins if self._immediate else ()),
+            *filter(None, [self._value]),
+        ]
+        self._dense = DenseStates([], self.seen)
         self._plans = torch.empty(0)
 
     @torch.no_grad()
@@ -99,42 +104,28 @@ class Planner(Actor):
         """Bring each dense state up to date with the observations, and forget the plans of episodes that are over."""
         seen = self.seen
         if len(fresh) == len(seen):
-            self._carried = {plugin: state_after_prompts(plugin, seen) for plugin in self._carried}
-            self._plans = seen.ids.clone()
+            self._dense, self._plans = DenseStates(self._plugins, seen), seen.ids.clone()
             return
         newest = (seen.lengths[:, None] - 1).clamp(min=0)
-        for plugin, state in self._carried.items():
-            _, state = plugin.checked_advance(Chunk(seen, seen.ids.gather(1, newest), newest), state)
-            self._carried[plugin] = (
-                put_rows(state, fresh, state_after_prompts(plugin, seen[fresh])) if len(fresh) else state
-            )
-        self._plans[fresh] = seen.ids[fresh]
+        self._dense.advance(Chunk(seen, seen.ids.gather(1, newest), newest))
+        if len(fresh):
+            self._dense.restart(fresh, seen[fresh])
+            self._plans[fresh] = seen.ids[fresh]
 
     def _roll_out(self, rows: Tensor, firsts: Tensor, temperature: float) -> Episodes:
         """Each of `rows` with its first token and what the policy writes after it."""
-        start = self.seen[rows]
-        plans = None
-        if self._settings.softness == 0 and self._settings.candidates > 1:
+        now, count, pad_id = self.seen[rows], self._settings.candidates, self.policy.vocabulary.pad_id
+        columns, plans = now.lengths[:, None], None
+        if self._settings.softness == 0 and count > 1:
             # When maximising, the best continuation so far stays in the running as each episode's first candidate.
-            plans = torch.full_like(start.ids, start.vocabulary.pad_id)
-            plans[:: self._settings.candidates] = self._plans[rows[:: self._settings.candidates]]
-            planned = plans.gather(1, start.lengths[:, None])[:, 0]
-            firsts = torch.where(planned == start.vocabulary.pad_id, firsts, planned)
-        start = replace(
-            start, ids=start.ids.scatter(1, start.lengths[:, None], firsts[:, None]), lengths=start.lengths + 1
-        )
+            plans = torch.full_like(now.ids, pad_id)
+            plans[::count] = self._plans[rows[::count]]
+            planned = plans.gather(1, columns)[:, 0]
+            firsts = torch.where(planned == pad_id, firsts, planned)
+        start = replace(now, ids=now.ids.scatter(1, columns, firsts[:, None]), lengths=now.lengths + 1)
         steps = start.width if self._deferred and not self._value else self._settings.horizon - 1
-        state = take_rows(self._state, rows)
-        return decode(
-            self.policy,
-            start,
-            firsts,
-            state,
-            steps=steps,
-            forced=plans,
-            temperature=temperature,
-            generator=self.generator,
-        )
+        write = partial(decode, temperature=temperature, generator=self.generator)
+        return write(self.policy, start, firsts, take_rows(self._state, rows), steps=steps, forced=plans)
 
     def _score(self, rows: Tensor, futures: Episodes) -> Tensor:
         """(len(rows),) the score of each continuation."""
@@ -142,14 +133,13 @@ class Planner(Actor):
         positions = self.seen.lengths[rows, None] + offsets
         within = positions < futures.lengths[:, None]
         positions = positions.clamp(max=futures.width - 1)
-        chunk = Chunk(futures, futures.ids.gather(1, positions), positions)
-        values: dict[Plugin, Tensor] = {
-            plugin: plugin.checked_advance(chunk, take_rows(state, rows))[0] for plugin, state in self._carried.items()
-        }
-        scores = values[self._value][:, -1].clone() if self._value else torch.zeros(len(rows), device=rows.device)
+        values = self._dense.try_out(rows, Chunk(futures, futures.ids.gather(1, positions), positions))
+        scores = (
+            values[self._value][:, -1] * ~futures.ended if self._value else torch.zeros(len(rows), device=rows.device)
+        )
         ended = torch.nonzero(futures.ended)[:, 0]
         if self._deferred and len(ended):
             scores[ended] = self._deferred.score(futures[ended].trimmed()).total
         for term in self._immediate.expanded() if self._immediate else ():
-            scores += (term.value(values) * within * term.discount**offsets).sum(1)
+            scores += (term.value(values) * within).sum(1)
         return scores

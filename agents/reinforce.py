@@ -35,7 +35,7 @@ class ReinforceSettings:
     """Episodes that share a prompt. The leave-one-out baseline compares them with each other."""
     normalize: bool = True
     """Measure rewards in standard deviations of the returns so far, so that the other weights suit any reward."""
-    kl: float = 0.2
+    kl: float = 0.6
     """Weight of the KL divergence from the starting policy. An agent that starts from nothing has no such penalty."""
     entropy: float = 0.0
     """Weight of the entropy of each choice."""
@@ -207,7 +207,7 @@ class Reinforce(Agent):
             "seed": self.seed,
             "reference": self._reference and self._reference.state_dict(),
             "optimizer": self._optimizer.state_dict()["state"],
-            "moments": self._scale.moments,
+            "scale": self._scale.state,
             "progress": (self.updates, self.num_timesteps),
         }
 
@@ -218,7 +218,7 @@ class Reinforce(Agent):
         elif self._reference:
             self._reference.load_state_dict(state["reference"])
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["optimizer"]})
-        self._scale.moments = state["moments"].to(self.device, copy=True)
+        self._scale.state = state["scale"].to(self.device, copy=True)
         self.updates, self.num_timesteps = state["progress"]
 
     def save(self, path: PathArgument, *, overwrite: bool = False) -> None:

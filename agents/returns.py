@@ -36,15 +36,18 @@ def leave_one_out(returns: Tensor, groups: Tensor) -> Tensor:
 
 
 class ReturnScale:
-    """The standard deviation of every episode's return so far. Unlike a batch's, it stays up as the policy settles."""
+    """The highest that the standard deviation of all returns so far has been.
+
+    If it fell as the policy settled, the rewards would grow against the KL penalty, and the policy would collapse.
+    """
 
     def __init__(self, device: torch.device | str = "cpu") -> None:
-        self.moments = torch.zeros(3, dtype=torch.float64, device=device)
+        self.state = torch.zeros(4, dtype=torch.float64, device=device)
 
     def update(self, totals: Tensor) -> Tensor:
         """Count these (B,) returns, and give the scale. It is 1 until two returns have differed."""
-        totals = totals.double()
-        self.moments += torch.stack([torch.ones_like(totals), totals, totals.square()]).sum(1)
-        _, mean, mean_square = self.moments / self.moments[0]
-        deviation = (mean_square - mean.square()).sqrt()
-        return torch.where(deviation > 1e-6 * mean.abs(), deviation, 1.0).float()
+        totals, moments, highest = totals.double(), self.state[:3], self.state[3]
+        moments += torch.stack([torch.ones_like(totals), totals, totals.square()]).sum(1)
+        _, mean, mean_square = moments / moments[0]
+        highest.copy_(highest.fmax((mean_square - mean.square()).sqrt()))
+        return torch.where(highest > 1e-6 * mean.abs(), highest, 1.0).float()

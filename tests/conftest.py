@@ -41,7 +41,7 @@ def corpus():
 def tiny():
     rl = replace(GenerateSettings().rl, batch_size=16, ramp=2)
     mle = MleSettings(steps=150, learning_rate=0.01, weight_decay=0.01)
-    return GenerateSettings(width=48, dropout=0.1, discriminator_steps=20, rl_steps=3, mle=mle, rl=rl)
+    return GenerateSettings(width=64, dropout=0.1, discriminator_steps=20, rl_steps=3, mle=mle, rl=rl)
 
 
 @pytest.fixture(scope="session")

@@ -59,6 +59,22 @@ class _OutputLayer(nn.Module):
         return self._logits(hidden).clamp(min=LOWEST_LOGIT)
 
 
+class _QValues(_OutputLayer):
+    """A learned value of the prefix, less a little for each nat by which a token trails the likeliest.
+
+    Raw logits are far larger than most rewards, and the first updates would undo them.
+    """
+
+    def __init__(self, features: Any) -> None:
+        super().__init__(features)
+        self.value = nn.Linear(features.features_dim, 1)
+        nn.init.zeros_(self.value.weight)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        logits = super().forward(hidden)
+        return self.value(hidden.detach()) + 0.1 * (logits - logits.amax(-1, keepdim=True))
+
+
 class _Detach(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs.detach()
@@ -127,7 +143,7 @@ class RecurrentTextPolicy(_StartsFromOurs, RecurrentActorCriticPolicy):
 
 
 class TextQPolicy(_StartsFromOurs, DQNPolicy):
-    """For `DQN`. The logits are its first Q-values, so it starts by writing the greedy text."""
+    """For `DQN`. It starts by writing the greedy text."""
 
     def _defaults(self, width: int) -> dict[str, Any]:
         return {"net_arch": []}
@@ -137,5 +153,5 @@ class TextQPolicy(_StartsFromOurs, DQNPolicy):
 
     def make_q_net(self) -> QNetwork:
         network = super().make_q_net()
-        network.q_net = nn.Sequential(_OutputLayer(network.features_extractor))
+        network.q_net = nn.Sequential(_QValues(network.features_extractor))
         return network

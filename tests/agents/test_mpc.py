@@ -7,10 +7,11 @@ import torch
 
 from textenv.agents import GuiderMPC, Reinforce
 from textenv.agents.benchmark.trials import evaluate_agent
+from textenv.agents.planning import Planner
 from textenv.episodes import Episodes
 from textenv.errors import InputError
 from textenv.networks import LstmPolicy
-from textenv.rewards import DenseReward
+from textenv.rewards import DenseReward, parse_reward
 from textenv.vocabulary import WordVocabulary
 
 ID = "textenv/Generate-v0"
@@ -26,6 +27,23 @@ def test_more_candidates_earn_more(run, reward):
     agents = [Reinforce(env, run, seed=0), *(GuiderMPC(run, env, candidates=k, seed=0) for k in (2, 12))]
     returns = [mean_return(agent, env.unwrapped.task.reward) for agent in agents]
     assert all(a < b for a, b in pairwise(returns))
+
+
+def test_a_continuations_score_is_what_the_env_would_pay_for_it(run, monkeypatch):
+    reward, score, checked = parse_reward("guider + repetition(1) + length(5)", run=run), Planner._score, []
+
+    def check(planner, rows, futures):
+        scores, credits = score(planner, rows, futures), reward.score(futures).credits
+        ahead = futures.positions - planner.seen.lengths[rows, None]
+        dense = (credits["guider"] + credits["repetition"]) * ((ahead >= 0) & (ahead < 4))
+        torch.testing.assert_close(scores, dense.sum(1) + credits["length"].sum(1), atol=1e-3, rtol=0)
+        checked.append(len(rows))
+        return scores
+
+    monkeypatch.setattr(Planner, "_score", check)
+    envs = gym.make_vec(ID, 3, tokenizer=run, reward=reward, prompts=["", "two", "a sad"], device="cpu")
+    evaluate_agent(GuiderMPC(run, envs, softness=0, seed=0, device="cpu"), envs, 9, seed=0)
+    assert len(checked) > 10
 
 
 def test_a_learned_value_stands_in_for_rolling_to_the_end_and_is_saved(run, tmp_path):
@@ -71,7 +89,10 @@ def test_sampling_tilts_the_policy_by_the_exponential_of_the_score(coin):
 
 def test_predict_drives_envs_that_reset_at_different_times_as_well_as_generate_writes(run):
     envs = gym.make_vec(ID, 40, tokenizer=run, reward="guider", prompts=["two", "the"])
-    controller, reward = GuiderMPC(run, envs, softness=0, seed=0), envs.unwrapped.task.reward
+    controller, reward = (
+        GuiderMPC(run, envs, candidates=16, softness=0, seed=0).learn(30_000),
+        envs.unwrapped.task.reward,
+    )
     written = controller.write(["two", "the"] * 150, 1.0, None)
     stepped = evaluate_agent(controller, envs, 300, seed=0)["return"]
     assert stepped == pytest.approx(reward.score(written).total.mean().item(), abs=0.1)

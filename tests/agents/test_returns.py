@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from textenv.agents.returns import discounted, held, leave_one_out, returns_of
+from textenv.agents.returns import ReturnScale, discounted, held, leave_one_out, returns_of
 from textenv.episodes import Episodes
 from textenv.rewards import Discriminator, GuiderMatching
 
@@ -34,3 +34,11 @@ def test_leave_one_out_within_groups_and_for_a_row_alone():
     returns = torch.tensor([[1.0], [2.0], [6.0], [9.0]])
     assert leave_one_out(returns, torch.tensor([0, 0, 0, 1])).tolist() == [[4], [3.5], [1.5], [3]]
     assert leave_one_out(returns[:1], torch.tensor([0])).tolist() == [[0]]
+
+
+def test_the_scale_is_the_deviation_of_all_returns_and_does_not_fall_as_they_settle():
+    scale = ReturnScale()
+    assert scale.update(torch.full((5,), 0.3)) == 1
+    highest = scale.update(torch.tensor([0.0, 4.0]))
+    assert_close(highest, torch.tensor([0.3] * 5 + [0, 4]).std(correction=0))
+    assert scale.update(torch.full((1000,), 0.8)) == highest

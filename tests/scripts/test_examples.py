@@ -57,3 +57,16 @@ def test_the_docs_examples_run(page, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     exec(re.sub(r"learn\(([\d_]+)", r"learn(\1 // 100", code), {})
+
+
+def test_the_controller_experiment_prints_its_table(run, capsys):
+    compare = runpy.run_path(str(ROOT / "scripts/experiments/controller.py"))["compare"]
+    compare(run.path, "guider + discriminator", texts=8, candidates=(2,), value_tokens=100)
+    rows = [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines()[2:]]
+    assert rows == ["| sampling", "| controller, K = 2", "| best of 8", "| controller, sampling"]
+
+
+def test_the_ablation_prints_a_row_for_each_part(tmp_path, capsys):
+    ablate = runpy.run_path(str(ROOT / "scripts/experiments/ablation.py"))["ablate"]
+    ablate(tmp_path, data="grammar", lines=20, seeds=(0,), mle_steps=2, adversarial_steps=1, texts=4)
+    assert len(capsys.readouterr().out.splitlines()) == 2 + 7 + 1

@@ -114,9 +114,7 @@ def test_the_held_out_bound_is_above_the_marginal_likelihood_and_close_to_it(pol
 def test_noise_gives_each_kind_of_sentence_as_often_as_the_data_has_it(run, corpus):
     texts = generate(run.policy("pretrained"), [""] * 4000, run.max_length).texts
     for kind in ("in the", "kitchen", "two"):
-        ours, real = (
-            sum(kind in text[:6] or kind in text.split()[-1] for text in x) / len(x) for x in (texts, corpus.train)
-        )
+        ours, real = (sum(kind in text[:6] or kind in text[-8:] for text in x) / len(x) for x in (texts, corpus.train))
         assert ours == pytest.approx(real, abs=0.05)
 
 

@@ -104,6 +104,11 @@ class TestExpressions:
         terms = {name: total.item() for name, total in reward.score(EPISODES).terms.items()}
         assert terms == pytest.approx({"brevity": -0.3, "brevity_2": 6, "length": 1})
 
+    def test_a_file_that_does_not_import_is_blamed_and_not_the_expression(self, tmp_path):
+        (tmp_path / "broken.py").write_text("def f(:")
+        with pytest.raises(InputError, match=r"broken\.py failed with SyntaxError"):
+            parse_reward(f"{tmp_path}/broken.py:f")
+
     def test_another_package_can_add_a_name(self, monkeypatch):
         monkeypatch.setattr(expression, "entry_points", lambda group: [SimpleNamespace(name="half", load=lambda: Half)])
         assert parse_reward("4 * half").score(EPISODES).total.item() == 2

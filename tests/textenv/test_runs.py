@@ -1,10 +1,15 @@
 import json
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import torch
 
-from textenv.agents import Reinforce
+from textenv.agents import GenerateSettings, Reinforce, train_generate
+from textenv.episodes import Episodes
 from textenv.errors import InputError
+from textenv.plugins import parse_reward
 from textenv.runs import Run
 
 
@@ -45,3 +50,16 @@ def test_a_run_is_replaced_only_when_asked_and_other_files_never_are(run, moved)
         Run.create(moved, run.vocabulary, 5, overwrite=False)
     Run.create(moved, run.vocabulary, 5, overwrite=True)
     assert {file.name for file in moved.iterdir()} == {"notes.txt", "run.json", "vocabulary.json"}
+
+
+def test_a_run_of_format_1_opens_whole_and_resumes(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", tmp_path / "run")
+    run, expected = Run(folder), json.loads((folder / "expected.json").read_text())
+    real = Episodes.from_texts(run.vocabulary, expected["data"])
+    for name in ("policy", "pretrained"):
+        log_probs = run.policy(name).log_probs(real, torch.ones(len(real), 4)).sum(1)
+        assert log_probs.tolist() == pytest.approx(expected[name], abs=1e-3)
+    rewards = parse_reward("guider + discriminator", run=run).score(real).total
+    assert rewards.tolist() == pytest.approx(expected["reward"], abs=1e-3)
+    settings = replace(GenerateSettings.of(run), rl_steps=1)
+    assert train_generate(folder, expected["data"], settings, resume=True).state()["step"] == 1

@@ -67,7 +67,7 @@ class Core:
         self._running.lengths.index_copy_(0, index, fresh.lengths)
         self._running.prompt_lengths.index_copy_(0, index, fresh.prompt_lengths)
         self.live = self.live.index_fill(0, index, True)
-        self._ledger.restart(index, fresh)
+        self._ledger.states.restart(index, fresh)
 
     @torch.no_grad()
     def step(self, actions: object) -> tuple[Tensor, Endings | None]:

@@ -9,6 +9,8 @@ from torch.nn import functional
 from textenv.states import State
 
 _ROWS_FOR_CONVOLUTION = 96
+_ROWS_FOR_CELL = 24
+"""Up to here, one step of the whole-sequence LSTM kernel is mostly its set-up."""
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -44,6 +46,9 @@ class Recurrence(nn.Module):
 
     def forward(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
         """(B, L, inputs) and two of (B, width) → (B, L, width) and the state after them."""
+        if inputs.shape[1] == 1 and len(inputs) <= _ROWS_FOR_CELL:
+            hidden, cell = torch.lstm_cell(inputs[:, 0], state, *self.lstm.parameters())
+            return hidden[:, None], (hidden, cell)
         outputs, (hidden, cell) = self.lstm(inputs, tuple(part[None].contiguous() for part in state))
         return outputs, (hidden[0], cell[0])
 

@@ -8,7 +8,7 @@ from textenv.vocabulary import Vocabulary
 
 
 class PrefixValue(nn.Module):
-    """An LSTM that predicts, after each token, what the finished text will earn."""
+    """An LSTM that predicts, after each token, what the text has still to earn."""
 
     def __init__(self, vocabulary: Vocabulary, width: int = 64) -> None:
         super().__init__()

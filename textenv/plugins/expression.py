@@ -81,23 +81,20 @@ class _Parser:
         if isinstance(found, Reward) or not callable(found):
             require(not positional and not named, f"The reward {found!r} is ready made, and takes no arguments.")
             return as_reward(found)
-        signature = inspect.signature(found)
-        if not isinstance(found, type) and set(signature.parameters) & {*FunctionReward.ARGUMENTS, "kwargs"}:
+        parameters = inspect.signature(found).parameters
+        scores_texts = any(p.name in FunctionReward.ARGUMENTS or p.kind is p.VAR_KEYWORD for p in parameters.values())
+        if scores_texts and not isinstance(found, type):
             require(not positional, f"Give the arguments of {found.__name__} as keywords.")
             bound: Any = partial(found, **named)
             bound.__name__ = getattr(found, "__name__", name)
             return as_reward(bound)
+        unfilled = list(parameters)[len(positional) :]
+        named = {key: value for key, value in self._context.items() if key in unfilled} | named
         try:
-            given = signature.bind_partial(*positional, **named).arguments
-            named |= {
-                key: self._context[key] for key in signature.parameters.keys() & self._context.keys() - given.keys()
-            }
             return as_reward(found(*positional, **named))
         except TypeError as error:
-            wanted = "It needs a trained run: pass tokenizer=RUN. " * (
-                "run" in signature.parameters.keys() - named.keys()
-            )
-            raise InputError(f"Cannot make the reward {found.__name__}. {wanted}{error}.") from error
+            hint = " It needs a trained run: pass tokenizer=RUN." if "run" in unfilled and "run" not in named else ""
+            raise InputError(f"Cannot make the reward {found.__name__}: {error}.{hint}") from error
 
 
 def load_from_file(path: Path, name: str) -> Any:
@@ -105,6 +102,9 @@ def load_from_file(path: Path, name: str) -> Any:
     if not path.is_file() or specification is None or specification.loader is None:
         raise InputError(f"There is no file {path}.")
     module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(module)
+    try:
+        specification.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"Importing {path} failed with {type(error).__name__}: {error}") from error
     require(hasattr(module, name), f"{path} does not define {name!r}.")
     return getattr(module, name)

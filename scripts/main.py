@@ -5,6 +5,7 @@ import sys
 from argparse import REMAINDER, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 
 import textenv
 from textenv.errors import InputError
@@ -33,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if parsed.command is None:
         parser.print_help()
         return 2
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Users' text must survive a pipe under any locale.
     try:
         import_module(f"textenv.scripts.{parsed.command}").main(parsed.arguments)
         sys.stdout.flush()

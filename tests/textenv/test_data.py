@@ -26,6 +26,7 @@ TEXT = "\n".join(LINES)
         TEXT.replace("\n", "\r").encode(),
         ("\n" + TEXT.replace("\n", " \t\n\n  ") + "\n\n\x1a").encode(),
         TEXT.replace(" is ", "\u2028is\xa0").encode(),
+        f"\x1b[1;32m{TEXT}\x1b[0m".encode(),
         unicodedata.normalize("NFD", TEXT).encode(),
     ],
 )

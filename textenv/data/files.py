@@ -12,7 +12,7 @@ from textenv.errors import InputError, require
 MAX_LINE_CHARACTERS = 100_000
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _TABLES = {".csv", ".tsv", ".json", ".jsonl"}
-_INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 
 
 def read_lines(path: str | PathLike[str], *, keep_blank: bool = False) -> list[str]:

@@ -73,7 +73,7 @@ class Planner(Actor):
         generator: torch.Generator | None,
     ) -> None:
         super().__init__(policy, generator)
-        self._settings, self._value = settings, value and _ValueOfPrefix(value)
+        self._settings, self._value = settings, _ValueOfPrefix(value) if value else None
         self._immediate, self._deferred = _split(reward)
         self._plugins: list[Plugin] = [
             *(self._immediate.plugins if self._immediate else ()),

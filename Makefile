@@ -7,8 +7,8 @@ TORCH ?= torch
 .PHONY: demo test lint speed install
 
 demo: install
-	$(BIN)/textenv train generate --out runs/demo --overwrite --reward "validity + 0.1 * (guider + discriminator)" \
-		--width 128 --mle.steps 800 --discriminator-steps 50 --rl-steps 300 --rl.learning-rate 4e-4 --rl.kl 0.3 --rl.entropy 0.02
+	$(BIN)/textenv train generate --out runs/demo --overwrite --reward "validity + 0.1 * guider + 0.3 * discriminator" \
+		--width 128 --mle.steps 1000 --discriminator-steps 50 --rl-steps 300 --rl.learning-rate 4e-4 --rl.kl 0.3 --rl.entropy 0.05
 
 test: install
 	$(BIN)/pytest

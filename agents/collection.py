@@ -57,6 +57,10 @@ class Collector:
         self.whole = _is_bare(env)
         self.envs = env if isinstance(env, VectorEnv) else SyncVectorEnv([lambda: env])
 
+    def batch_size(self, for_one_env: int) -> int:
+        """How many episodes the env's size asks for at a time."""
+        return self.envs.num_envs if self.envs.num_envs > 1 else for_one_env
+
     def collect(self, policy: Policy, size: int, seed: int, *, group: int = 1, temperature: float = 1.0) -> Rollout:
         """`size` episodes, or the next multiple of `num_envs` when stepping. The same `seed` gives the same prompts.
 

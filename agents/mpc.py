@@ -20,7 +20,6 @@ from textenv.runs import Run, RunLike, load_policy
 from textenv.seeding import derive_seed, seed_or_random, seeded
 
 _CONTINUATIONS_PER_BATCH = 4096
-_EPISODES_PER_UPDATE = 128
 
 
 class GuiderMPC(Agent):
@@ -99,7 +98,7 @@ class GuiderMPC(Agent):
         while self.num_timesteps < end:
             with seeded(self.seed, "value", self.num_timesteps):
                 episodes = collector.sample(
-                    self.policy, _EPISODES_PER_UPDATE, derive_seed(self.seed, self.num_timesteps)
+                    self.policy, collector.batch_size(128), derive_seed(self.seed, self.num_timesteps)
                 )[0]
                 self._fit(episodes.trimmed())
             self.num_timesteps += int(episodes.written.sum())

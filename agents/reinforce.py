@@ -172,7 +172,7 @@ class Reinforce(Agent):
 
     def _collect(self, temperature: float) -> Rollout:
         settings, collector = self.settings, self.collector
-        size = settings.batch_size or (collector.envs.num_envs if collector.envs.num_envs > 1 else 64)
+        size = settings.batch_size or collector.batch_size(64)
         seed = derive_seed(self.seed, "prompts", self.updates)
         return collector.collect(self.policy, size, seed, group=settings.samples_per_prompt, temperature=temperature)
 

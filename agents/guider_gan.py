@@ -79,7 +79,7 @@ PRESETS = {
         rl=replace(GenerateSettings().rl, baseline="none", normalize=False, kl=0.0, mle=0.0),
     ),
 }
-"""`paper` is the objective as printed, for ablations: Q with no baseline and no anchor. It makes the text worse."""
+"""`paper` is the objective as printed, for ablations: Q with no baseline and no anchor."""
 
 
 def train_generate(

@@ -25,10 +25,9 @@ class Generate:
     out: Path
     """The run folder to write."""
     data: str | None = None
-    """A file with a sentence on each line, a folder, or coco, coco120k, news or news20k. The default is the built-in,
-    synthetic grammar."""
+    """A file with a sentence on each line, a folder, or a data set such as coco. The default is synthetic text."""
     preset: Literal["stable", "paper"] = "stable"
-    """The settings to start from. 'paper' is the objective as printed, which makes the text worse."""
+    """The settings to start from. 'paper' is the objective as printed, for ablations."""
     resume: bool = False
     """Go on from the last checkpoint in --out, with its data and settings."""
     overwrite: bool = False

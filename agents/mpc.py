@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 
 from textenv.agents.agent import Agent, PathArgument, settled
-from textenv.agents.collection import AnyEnv, Collector
+from textenv.agents.collection import AnyEnv, Collector, tasks_of
 from textenv.agents.optimization import descend
 from textenv.agents.planning import MpcSettings, Planner
 from textenv.agents.returns import discounted
@@ -56,7 +56,7 @@ class GuiderMPC(Agent):
         run = None if isinstance(policy, Agent | Policy) else Run(policy)
         network = policy.policy if isinstance(policy, Agent) else load_policy(policy)
         self.env = env if env is not None or agent is None else agent.env
-        task = None if self.env is None else Collector(self.env).task
+        task = None if self.env is None else tasks_of(self.env)[0]
         if (limits := task or agent or run) is None:
             raise InputError("A bare policy has no max_length. Pass an env too, or an agent or a run instead.")
         require(

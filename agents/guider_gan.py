@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -24,6 +24,7 @@ from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.evaluation import Figures
 from textenv.networks import GuidedPolicy, LstmPolicy, SentenceClassifier
+from textenv.precision import Precision, resolve_precision
 from textenv.rewards import Discriminator
 from textenv.runs import Run, check_vacant, is_run
 from textenv.seeding import derive_seed, seeded
@@ -88,6 +89,7 @@ def train_generate(
     settings: GenerateSettings = PRESETS["stable"],
     *,
     device: str | torch.device = "auto",
+    precision: Precision = "auto",
     resume: bool = False,
     overwrite: bool = False,
     report: Callable[[Progress], None] | None = None,
@@ -100,6 +102,7 @@ def train_generate(
         data: Real sentences.
         settings: The recipe.
         device: `"auto"` is CUDA when there is one.
+        precision: Of the policy's matrix products. A resumed run keeps its own.
         resume: Go on from the last checkpoint in `out`, if it has one. Only `rl_steps` may differ from before.
         overwrite: Replace a run that is in `out`.
         report: Called after every update.
@@ -112,7 +115,7 @@ def train_generate(
     corpus = corpus if corpus.validation else corpus.with_held_out()
     recipe = _Recipe(corpus, settings, resolve_device(device), notify)
     recipe.rehearse()
-    record = {"settings": asdict(settings), "data": {"source": corpus.source, "sha256": corpus.checksum()}}
+    record: dict[str, Any] = {"settings": asdict(settings), "data": {"source": corpus.source, "sha256": corpus.checksum()}}
     if resume:
         run = Run(path)
         before = replace(GenerateSettings.of(run), rl_steps=settings.rl_steps)
@@ -120,7 +123,9 @@ def train_generate(
         require(run.record["data"]["sha256"] == corpus.checksum(), f"{path} was trained on other data.")
         run.amend(**record)
     else:
+        record |= {"precision": resolve_precision(precision, recipe.policy)}
         run = Run.create(path, recipe.vocabulary, recipe.max_length, overwrite=overwrite, recipe="generate", **record)
+    recipe.policy.precision = run.record.get("precision", "float32")
     phases = Phases(run, Agent(recipe.policy, recipe.max_length, settings.seed, device).generate, report)
     for name, phase in {"mle": recipe.pretrain, "discriminator": recipe.pretrain_discriminator}.items():
         if not phases.finished(name):

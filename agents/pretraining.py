@@ -14,7 +14,7 @@ from textenv.errors import require
 from textenv.networks import Policy
 from textenv.seeding import seeded
 
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 12, 300, 20_000
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 12, 300, 10_000
 _WARM_UP = 50
 _BATCHES_SORTED_TOGETHER = 4
 
@@ -24,7 +24,7 @@ class MleSettings:
     """How the policy is pre-trained."""
 
     steps: int | None = None
-    """Updates. The default is 12 passes over the data, but from 300 to 20,000 updates."""
+    """Updates. The default is 12 passes over the data, but from 300 to 10,000 updates."""
     batch_size: int = 64
     """Sentences in an update."""
     learning_rate: float = 4e-3
@@ -63,7 +63,7 @@ class Pretrainer:
         for group in self.optimizer.param_groups:
             group["lr"] = share * self._settings.learning_rate
         batch = self._real[self._rows(step)].trimmed().to(self._policy.device)
-        with seeded(self._seed, "mle", step):
+        with seeded(self._seed, "mle", step), self._policy.computing():
             likelihood = self._policy.train().likelihood(batch)
         self._policy.eval()
         losses = torch.stack([likelihood.nll, *likelihood.auxiliary.values()])

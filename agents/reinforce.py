@@ -196,7 +196,8 @@ class Reinforce(Agent):
         """Nats for the mean real sentence, with dropout on as in pre-training."""
         batch = real[torch.randint(len(real), (count,), device=self.device)]
         self.policy.train()
-        nll = torch.stack([self.policy.likelihood(bucket).nll for _, bucket in batch.buckets()]).sum() / count
+        with self.policy.computing():
+            nll = torch.stack([self.policy.likelihood(bucket).nll for _, bucket in batch.buckets()]).sum() / count
         self.policy.eval()
         return nll
 

@@ -58,7 +58,7 @@ class PrefixEncoder(nn.Module):
             variance, mean = torch.var_mean(_running_maximum(ngrams, peak)[:, 1:][written.repeat(2, 1)], dim=0)
             self.mean.lerp_(mean, _MOMENTUM)
             self.variance.lerp_(variance, _MOMENTUM)
-        real, fake = self.in_order(ngrams)[:, 1:, 0].chunk(2)
+        real, fake = self.in_order(ngrams)[:, 1:, 0].float().chunk(2)
         candidates, targets = inputs[:, 1:][written].unique(return_inverse=True)
         logits = functional.linear(ngrams[: len(inputs), :-1][written], self.next_word(candidates))
         return {

@@ -43,7 +43,7 @@ class Guider(nn.Module):
     def predict(self, features: Tensor, state: State) -> tuple[Tensor, State]:
         """G(s_(t−1), f_t) for each t. No gradient reaches the encoder from here."""
         outputs, state = self.recurrence(features.detach(), state)
-        return self.head(outputs), state
+        return self.head(outputs).float(), state
 
     def start_matching(self, count: int) -> State:
         """The state for `match`. The latent is fixed at 0, so a reward depends on the episode alone."""

@@ -30,7 +30,7 @@ class Latent(nn.Module):
 
         In training that is the standard normal. Otherwise it is the mixture, and the KL is estimated at the latent.
         """
-        gaussians = self.posterior(sentences)
+        gaussians = self.posterior(sentences).float()
         latents = _sample(gaussians, None)
         if self.training:
             return latents, gaussian_kl(*gaussians.chunk(2, dim=1))

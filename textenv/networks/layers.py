@@ -1,6 +1,6 @@
 """Building blocks that the networks share."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,12 +17,13 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`functional.linear`, as a 1 × 1 convolution when there are many rows on a CPU.
 
     PyTorch gives matrix products to MKL and convolutions to oneDNN, and only oneDNN uses AVX-512 on AMD processors.
+    The dilation changes no value: without it, a single thread would not get oneDNN. bfloat16 products always do.
     """
     rows = inputs.numel() // inputs.shape[-1]
-    if not inputs.is_cpu or rows < _ROWS_FOR_CONVOLUTION:
+    if not inputs.is_cpu or rows < _ROWS_FOR_CONVOLUTION or torch.is_autocast_enabled("cpu"):
         return functional.linear(inputs, weight, bias)
     image = inputs.reshape(1, rows, 1, -1).permute(0, 3, 1, 2)
-    outputs = functional.conv2d(image, weight[:, :, None, None], bias)
+    outputs = functional.conv2d(image, weight[:, :, None, None], bias, dilation=2)
     return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)
 
 
@@ -71,3 +72,23 @@ def windows(inputs: Tensor, size: int) -> Tensor:
     """(B, L + size − 1, width) → (B, L, size × width): each token beside those before it, ready for a convolution."""
     length = inputs.shape[1] - size + 1
     return torch.cat([inputs[:, start : start + length] for start in range(size)], dim=-1)
+
+
+class PickedLogSoftmax(torch.autograd.Function):
+    """(N, V) logits and (N,) ids → (N,) log-probabilities, in half the passes over the logits of `cross_entropy`."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, ids: Tensor) -> Tensor:
+        probabilities = logits.softmax(1, dtype=logits.dtype)
+        rows = torch.arange(len(ids), device=ids.device)
+        context.save_for_backward(probabilities, rows, ids)
+        normalizer = logits.amax(1).float() - probabilities.amax(1).float().log()
+        return logits[rows, ids].float() - normalizer
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        probabilities, rows, ids = context.saved_tensors
+        gradient = gradient.to(probabilities.dtype)
+        result = probabilities * -gradient[:, None]
+        result[rows, ids] += gradient
+        return result, None

@@ -2,18 +2,24 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from textenv.episodes import Episodes
+from textenv.networks.layers import PickedLogSoftmax
+from textenv.precision import Precision, computing
 from textenv.seeding import seeded
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
 
 ROWS_PER_PROJECTION = 512
 """Tokens projected onto the vocabulary at a time, so that their logits stay in a CPU's cache."""
+_LOGITS_HELD = 2**27
+"""A batch with more logits than this keeps none for the backward pass, which works them out again part by part."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,14 @@ class Policy(nn.Module, ABC):
         width: The size of the vector that a token is predicted from.
         latent_size: 0 if it has no latent.
         latent_scale: What the latents that it draws are multiplied by. It is not saved.
+        precision: What it computes with. It is not saved.
     """
 
     config: dict[str, float]
     width: int
     latent_size = 0
     latent_scale = 1.0
+    precision: Precision = "float32"
     special: Tensor
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -74,6 +82,10 @@ class Policy(nn.Module, ABC):
     def device(self) -> torch.device:
         return self.special.device
 
+    def computing(self) -> torch.autocast:
+        """The context that gives this policy its `precision`."""
+        return computing(self.precision, self.device)
+
     def prior(self, count: int, generator: torch.Generator | None = None) -> Tensor:
         """(count, latent_size) latents to write from."""
         return torch.empty(count, 0, device=self.device)
@@ -90,7 +102,8 @@ class Policy(nn.Module, ABC):
             hidden, _ = self(self.inputs(bucket.ids)[:, :-1], self.start(latent[rows]))
             return self._log_probs(hidden, targets[rows, : bucket.width], self.scored(bucket))
 
-        return episodes.per_token(compute)
+        with self.computing():
+            return episodes.per_token(compute)
 
     def scored(self, episodes: Episodes) -> Tensor:
         """(B, T) true at the written tokens that are in the vocabulary."""
@@ -114,10 +127,14 @@ class Policy(nn.Module, ABC):
         """Only the tokens in `mask` are projected onto the vocabulary, which is most of a policy's work."""
         places = torch.nonzero(mask.flatten())[:, 0]
         hidden, targets = hidden.flatten(0, 1).index_select(0, places), targets.flatten()[places]
-        count = max(1, len(places) // ROWS_PER_PROJECTION) if hidden.is_cpu else 1
-        parts = zip(hidden.tensor_split(count), targets.tensor_split(count), strict=True)
-        nll = torch.cat([functional.cross_entropy(self.logits(part), ids, reduction="none") for part, ids in parts])
-        return nll.new_zeros(mask.numel()).index_copy(0, places, -nll).view_as(mask)
+        rows_held = _LOGITS_HELD // len(self.special)
+        count = max(1, len(places) // (ROWS_PER_PROJECTION if hidden.is_cpu else rows_held))
+        pick = partial(checkpoint, self._pick, use_reentrant=False) if len(places) > rows_held else self._pick
+        picked = torch.cat(list(map(pick, hidden.tensor_split(count), targets.tensor_split(count))))
+        return picked.new_zeros(mask.numel()).index_copy(0, places, picked).view_as(mask)
+
+    def _pick(self, hidden: Tensor, ids: Tensor) -> Tensor:
+        return PickedLogSoftmax.apply(self.logits(hidden), ids)
 
 
 def special_mask(vocabulary: Vocabulary) -> Tensor:

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from textenv.decoding import next_tokens, read
-from textenv.episodes import Episodes
+from textenv.episodes import Episodes, Observations
 from textenv.networks import Policy
 from textenv.states import State, put_rows
 
@@ -30,25 +29,28 @@ class Actor:
         self._state: State = ()
 
     @torch.no_grad()
-    def act(self, observations: np.ndarray | Tensor, temperature: float = 1.0) -> Tensor:
-        """(B, max_length) token ids → (B,) actions."""
+    def act(self, observations: Observations, temperature: float = 1.0) -> Tensor:
+        """A batch of observations → (B,) actions."""
         tokens, _ = self._observe(observations, draw_latents=temperature > 0)
         actions, self._state = next_tokens(self.policy, tokens, self._state, temperature, self.generator)
         return actions
 
     @torch.no_grad()
-    def log_probs(self, observations: np.ndarray, actions: Tensor) -> Tensor:
+    def log_probs(self, observations: Observations, actions: Tensor) -> Tensor:
         """(B,) the log-probability of someone else's actions, with the latent at 0."""
         tokens, _ = self._observe(observations, draw_latents=False)
         hidden, self._state = self.policy(tokens[:, None], self._state)
-        return self.policy.logits(hidden[:, 0]).log_softmax(-1).gather(1, actions[:, None])[:, 0]
+        return self.policy.logits(hidden[:, 0]).float().log_softmax(-1).gather(1, actions[:, None])[:, 0]
 
-    def _observe(self, observations: np.ndarray | Tensor, *, draw_latents: bool) -> tuple[Tensor, Tensor]:
+    def _observe(self, observations: Observations, *, draw_latents: bool) -> tuple[Tensor, Tensor]:
         """Bring the state up to just before each row's newest token. Returns those tokens, and the new rows."""
         policy, before = self.policy, self.seen
         now = Episodes.from_observations(policy.vocabulary, observations).to(policy.device)
+        policy.check_episodes(now)
         if before.ids.shape == now.ids.shape:
             follows = ((now.ids == before.ids) | now.last).all(1) & (now.lengths == before.lengths + 1)
+            if now.sources is not None:
+                follows &= (now.sources == before.source_ids).all(1) & (now.target_values == before.target_values)
             self.seen = replace(now, prompt_lengths=torch.where(follows, before.prompt_lengths, now.lengths))
             fresh = torch.nonzero(~follows & ~now.ended)[:, 0]
         else:

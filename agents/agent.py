@@ -1,25 +1,31 @@
 """What all agents can do with a policy: act in an env, write text, and be saved."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import nn
 
 from textenv.agents.actor import Actor
-from textenv.agents.collection import AnyEnv
-from textenv.decoding import generate
+from textenv.agents.collection import AnyEnv, tasks_of
+from textenv.data.files import PathArgument
+from textenv.decoding import complete
 from textenv.devices import resolve_device
+from textenv.envs.core import observation_row
+from textenv.envs.task import Task
 from textenv.episodes import Episodes
-from textenv.errors import require
-from textenv.networks import Policy
-from textenv.runs import Run, is_run
-from textenv.seeding import derive_seed
+from textenv.errors import InputError, require
+from textenv.loading import load_policy
+from textenv.networks import LstmPolicy, Policy, Seq2SeqPolicy
+from textenv.networks.goals import Target
+from textenv.precision import Precision, resolve_precision
+from textenv.runs import Run, check_vacant, is_run, replacing_run
+from textenv.seeding import derive_seed, seeded
 
-PathArgument = str | PathLike[str]
 Settings = TypeVar("Settings", bound=Any)
 
 
@@ -27,10 +33,17 @@ class Agent:
     """A policy on a device, with a random stream of its own."""
 
     env: AnyEnv | None = None
+    run: Run | None = None
+    rewriting_temperature = 0.0
 
-    def __init__(self, policy: Policy, max_length: int, seed: int, device: str | torch.device) -> None:
+    def __init__(
+        self, policy: Policy, max_length: int, seed: int, device: str | torch.device, precision: Precision | None = None
+    ) -> None:
         self.device = resolve_device(device)
         self.policy, self.max_length, self.seed = policy.to(self.device).eval(), max_length, seed
+        policy.precision = resolve_precision(precision or policy.precision, policy)
+        if self.env is not None:
+            check_fit(policy, tasks_of(self.env)[0])
         self._generator = torch.Generator(self.device).manual_seed(derive_seed(seed, "acting"))
         self.forget()
 
@@ -39,35 +52,101 @@ class Agent:
         self._actor = Actor(self.policy, self._generator)
 
     def predict(
-        self, observation: np.ndarray, state: Any = None, episode_start: Any = None, deterministic: bool = False
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[np.ndarray, None]:
         """The next token for an observation or a batch of them, with SB3's signature. No state need be passed back."""
-        observation = np.asarray(observation)
-        actions = self._actor.act(np.atleast_2d(observation), 0.0 if deterministic else 1.0).numpy(force=True)
-        return actions.reshape(observation.shape[:-1]), None
+        observation = observation if isinstance(observation, Mapping) else np.asarray(observation)
+        shape = np.shape(observation["output"] if isinstance(observation, Mapping) else observation)[:-1]
+        batch = observation if shape else observation_row(observation, None)
+        return self._actor.act(batch, 0.0 if deterministic else 1.0).numpy(force=True).reshape(shape), None
 
     def generate(
-        self, n: int = 1, *, prompt: str | Sequence[str] = "", temperature: float = 1.0, seed: int | None = None
+        self,
+        n: int = 1,
+        *,
+        prompt: str | Sequence[str] = "",
+        source: str | Sequence[str] | None = None,
+        target: Target | Sequence[Target] = None,
+        temperature: float | None = None,
+        seed: int | None = None,
     ) -> list[str]:
-        """`n` texts for each prompt, in order. Each includes its prompt. Temperature 0 is greedy."""
+        """`n` texts for each prompt or source, in order. Each includes its prompt.
+
+        Args:
+            n: How many for each.
+            prompt: How texts begin.
+            source: What a policy that rewrites is to rewrite.
+            target: A level or a style, for all sources or for each. The default level is a step below the source's.
+            temperature: 0 is greedy. The default is 1, or the best guess for a single rewrite.
+            seed: The same seed gives the same texts.
+        """
         require(n >= 1, f"Ask for one text or more, not {n}.")
-        prompts = [each for each in ([prompt] if isinstance(prompt, str) else prompt) for _ in range(n)]
+        given = prompt if source is None else source
+        texts, goal, vocabulary = (
+            [given] if isinstance(given, str) else list(given),
+            self.policy.goal,
+            self.policy.vocabulary,
+        )
+        require(texts, "Ask for one text or more.")
+        require(
+            goal or (source is None and target is None),
+            "This policy writes from nothing. It takes no source or target.",
+        )
+        require(
+            not goal or (source is not None and not prompt), "This policy rewrites. Give it a source, and no prompt."
+        )
+        if goal:
+            start = goal.pose(vocabulary, texts, target, self.max_length)
+        else:
+            start = Episodes.from_prompts(vocabulary, texts, self.max_length)
+        if temperature is None:
+            temperature = self.rewriting_temperature if goal and n == 1 else 1.0
         generator = self._generator if seed is None else torch.Generator(self.device).manual_seed(seed)
-        episodes = self.write(prompts, temperature, generator)
+        episodes = self.write(start[torch.arange(len(start)).repeat_interleave(n)], temperature, generator)
+        if goal:
+            if cut := int((episodes.text_lengths == episodes.width).sum()):
+                warnings.warn(f"{cut} rewrite(s) ran to max_length={episodes.width}, and stop there.", stacklevel=2)
+            return [text.strip() for text in episodes.texts]
         # A word outside the vocabulary comes back as it was given, not as <unk>.
-        rows = zip(prompts, episodes.prompts, episodes.texts, strict=True)
-        return [given.strip() + text.removeprefix(read) for given, read, text in rows]
+        rows = zip((text for text in texts for _ in range(n)), episodes.prompts, episodes.texts, strict=True)
+        return [text if given == read else given.strip() + text.removeprefix(read) for given, read, text in rows]
 
-    def write(self, prompts: Sequence[str], temperature: float, generator: torch.Generator) -> Episodes:
-        """One episode for each prompt."""
-        return generate(self.policy, prompts, self.max_length, temperature=temperature, generator=generator)
+    def write(self, start: Episodes, temperature: float, generator: torch.Generator | None = None) -> Episodes:
+        """Finish these episodes."""
+        return complete(self.policy, start, temperature, generator or self._generator)
 
-    def _create_run(self, path: PathArgument, *, overwrite: bool) -> Run:
+    def _save(self, path: PathArgument, state: dict[str, Any], overwrite: bool, **networks: nn.Module) -> None:
+        """The new files are all written before any old one goes."""
         path, name = Path(path).expanduser(), type(self).__name__
-        overwrite = overwrite or (is_run(path) and Run(path).record.get("agent") == name)
-        run = Run.create(path, self.policy.vocabulary, self.max_length, overwrite=overwrite, agent=name)
-        run.save("policy", self.policy)
-        return run
+        check_vacant(path, overwrite=overwrite or (is_run(path) and Run(path).record.get("agent") == name))
+        with replacing_run(path) as staging:
+            run = Run.create(staging, self.policy.vocabulary, self.max_length, overwrite=False, agent=name)
+            for weights, network in {"policy": self.policy, **networks}.items():
+                run.save(weights, network)
+            run.save_state(state)
+
+
+def check_fit(policy: Policy, task: Task) -> None:
+    same = task.vocabulary == policy.vocabulary
+    require(
+        same, "The policy and the env have different vocabularies. Give the env tokenizer=RUN, or the model's name."
+    )
+    policy.check_episodes(task.blank(1))
+    if task.goal and policy.goal:
+        asked, known = task.goal.describe(), policy.goal.describe()
+        require(asked == known, f"The env asks for {asked}, and the policy knows {known}.")
+
+
+def starting_policy(source: Any, task: Task | None, seed: int) -> Policy:
+    """What `policy=` names or, for None, a new LSTM, or a new Transformer if the task has sources."""
+    if source is not None:
+        return load_policy(source, *(task.goal, task.vocabulary) if task else ())
+    if task is None:
+        raise InputError("An agent needs an env or a policy.")
+    with seeded(seed, "weights"):
+        if task.goal:
+            return Seq2SeqPolicy.from_nothing(task.vocabulary, task.goal, task.max_length, width=128)
+        return LstmPolicy(task.vocabulary)
 
 
 def settled(settings: Settings, overrides: dict[str, Any]) -> Settings:

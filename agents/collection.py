@@ -1,7 +1,7 @@
 """Getting scored episodes out of an env: in one call where that is the same as stepping, and by stepping where not."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -78,7 +78,7 @@ class Collector:
         self, policy: Policy, size: int, seed: int, *, group: int = 1, temperature: float = 1.0
     ) -> tuple[Episodes, Tensor]:
         """Whole episodes from the env's prompts, unscored, and their latents."""
-        choices = np.random.default_rng(seed).integers(len(self.task.prompts), size=size).repeat(group)[:size]
+        choices = self.task.draw(np.random.default_rng(seed), size).repeat(group)[:size]
         start, latent = self.task.beginnings(choices).to(policy.device), policy.prior(size) * (temperature > 0)
         return decode(policy, start, *read(policy, start, latent), temperature=temperature), latent
 
@@ -106,7 +106,7 @@ class Collector:
             lengths[rows] += 1
             rows = rows[~torch.as_tensor(done, device=ids.device)[rows]]
             if not len(rows):
-                return Episodes(start.vocabulary, ids, lengths, start.lengths), actions, latent, paid
+                return replace(start, ids=ids, lengths=lengths, prompt_lengths=start.lengths), actions, latent, paid
             if done.any() and envs.metadata["autoreset_mode"] == AutoresetMode.DISABLED:
                 observations, _ = envs.reset(options={"reset_mask": done})
             chosen = actor.act(observations, temperature)

@@ -1,41 +1,41 @@
 """The guider GAN's recipe (Algorithm 1 of Zhang et al. 2020): likelihood, then a discriminator, then REINFORCE."""
 
-from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import asdict, dataclass, field, replace
+import math
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any, cast
 
-import torch
 from torch import Tensor
 from torch.optim.swa_utils import AveragedModel
 
-from textenv.agents.agent import Agent, PathArgument
-from textenv.agents.phases import Phases, Progress, Stateful
-from textenv.agents.pretraining import BestWeights, MleSettings, Pretrainer
+from textenv.agents.agent import Agent
+from textenv.agents.phases import BestWeights, Phases, Stateful
+from textenv.agents.pretraining import MleSettings, Pretrainer
+from textenv.agents.recipes import RecipeSettings, Training, rehearse, with_validation
 from textenv.agents.reinforce import Reinforce, ReinforceSettings
 from textenv.data import GRAMMAR, Corpus, Data, load_corpus
+from textenv.data.files import PathArgument
 from textenv.decoding import generate
-from textenv.devices import resolve_device
-from textenv.envs.generate import GenerateVectorEnv, fitting_length
+from textenv.envs.generate import GenerateVectorEnv
+from textenv.envs.task import checked_length, fitting_length
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.evaluation import Figures
 from textenv.networks import GuidedPolicy, LstmPolicy, SentenceClassifier
-from textenv.precision import Precision, resolve_precision
 from textenv.rewards import Discriminator
-from textenv.runs import Run, check_vacant, is_run
+from textenv.runs import Run
 from textenv.seeding import derive_seed, seeded
 from textenv.vocabulary import WordVocabulary
 
 _VALIDATION_SENTENCES = 2000
+_NATS_TOLERATED = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerateSettings:
+class GenerateSettings(RecipeSettings):
     """How a generator is trained."""
+
+    recipe = "generate"
 
     reward: str | None = None
     """A reward expression. The default is 'guider + discriminator', or the discriminator alone with no guider."""
@@ -45,14 +45,14 @@ class GenerateSettings:
     """REINFORCE updates. With 0, the result is the pre-trained policy."""
     discriminator_steps: int = 300
     """Updates of the discriminator before RL."""
-    seed: int = 0
-    """The same seed gives the same run on the same CPU."""
     width: int = 256
     """Of the embeddings and the LSTM. The guider's is half that."""
     dropout: float = 0.3
     """While learning from real text."""
     max_words: int = 10_000
     """The vocabulary is the commonest words of the training set, up to this many."""
+    characters: bool = False
+    """Make each character a token, for scripts that have no spaces."""
     max_length: int | None = None
     """The most tokens in a text, with its end token. The default fits all but outliers; longer lines are left out."""
     mle: MleSettings = field(default_factory=MleSettings)
@@ -61,16 +61,8 @@ class GenerateSettings:
     )
 
     def __post_init__(self) -> None:
-        for name, least in {"rl_steps": 0, "discriminator_steps": 1, "width": 1, "max_words": 1}.items():
-            require(getattr(self, name) >= least, f"{name} is {least} or more, not {getattr(self, name)}.")
+        self.at_least(rl_steps=0, discriminator_steps=1, width=1, max_words=1)
         require(0 <= self.dropout < 1, f"dropout is from 0 to below 1, not {self.dropout}.")
-
-    @classmethod
-    def of(cls, run: Run) -> Self:
-        """The settings that `run` was trained with."""
-        require(run.record.get("recipe") == "generate", f"{run.path} was not made by `textenv train generate`.")
-        saved = dict(run.record["settings"])
-        return cls(mle=MleSettings(**saved.pop("mle")), rl=ReinforceSettings(**saved.pop("rl")), **saved)
 
 
 PRESETS = {
@@ -84,105 +76,45 @@ PRESETS = {
 
 
 def train_generate(
-    out: PathArgument,
-    data: Data = GRAMMAR,
-    settings: GenerateSettings = PRESETS["stable"],
-    *,
-    device: str | torch.device = "auto",
-    precision: Precision = "auto",
-    resume: bool = False,
-    overwrite: bool = False,
-    report: Callable[[Progress], None] | None = None,
-    notify: Callable[[str], None] = lambda message: None,
+    out: PathArgument, data: Data = GRAMMAR, settings: GenerateSettings = PRESETS["stable"], **keywords: Any
 ) -> Run:
-    """Train a generator on `data` into the run folder `out`.
-
-    Args:
-        out: The run folder.
-        data: Real sentences.
-        settings: The recipe.
-        device: `"auto"` is CUDA when there is one.
-        precision: Of the policy's matrix products. A resumed run keeps its own.
-        resume: Go on from the last checkpoint in `out`, if it has one. Only `rl_steps` may differ from before.
-        overwrite: Replace a run that is in `out`.
-        report: Called after every update.
-        notify: Called with what the user should know about their data.
-    """
-    path = Path(out).expanduser()
-    resume = resume and is_run(path)
-    check_vacant(path, overwrite=overwrite or resume)
-    corpus = load_corpus(data)
-    corpus = corpus if corpus.validation else corpus.with_held_out()
-    recipe = _Recipe(corpus, settings, resolve_device(device), notify)
-    recipe.rehearse()
-    record: dict[str, Any] = {"settings": asdict(settings), "data": {"source": corpus.source, "sha256": corpus.checksum()}}
-    if resume:
-        run = Run(path)
-        before = replace(GenerateSettings.of(run), rl_steps=settings.rl_steps)
-        require(before == settings, f"{path} was trained with other settings. Resuming can only change rl_steps.")
-        require(run.record["data"]["sha256"] == corpus.checksum(), f"{path} was trained on other data.")
-        run.amend(**record)
-    else:
-        record |= {"precision": resolve_precision(precision, recipe.policy)}
-        run = Run.create(path, recipe.vocabulary, recipe.max_length, overwrite=overwrite, recipe="generate", **record)
-    recipe.policy.precision = run.record.get("precision", "float32")
-    phases = Phases(run, Agent(recipe.policy, recipe.max_length, settings.seed, device).generate, report)
-    for name, phase in {"mle": recipe.pretrain, "discriminator": recipe.pretrain_discriminator}.items():
-        if not phases.finished(name):
-            phase(run, phases)
-            phases.finish(name)
-        recipe.policy.load_state_dict(run.policy("pretrained").state_dict())
+    """Train a generator on real sentences into the run folder `out`. The keywords are those of `Training`."""
+    training = Training(out, **keywords)
+    recipe = _Recipe(with_validation(load_corpus(data)), settings, training)
+    policy, length = recipe.policy, recipe.max_length
+    rehearse(policy, recipe.train, length, lambda run: recipe.envs(run, Corpus(recipe.corpus.train[:1000])).task.reward)
+    run = training.open(settings, recipe.corpus, policy, recipe.vocabulary, length)
+    agent = Agent(policy, length, settings.seed, training.device, training.precision)
+    phases = Phases(run, training.report, training.notify, agent.generate)
+    if not phases.once("mle", lambda: recipe.pretrain(run, phases)):
+        policy.load_state_dict(run.policy("pretrained").state_dict())
+    phases.once("discriminator", lambda: recipe.pretrain_discriminator(run, phases))
     if settings.rl_steps:
         recipe.reinforce(run, phases)
     return run
 
 
 class _Recipe:
-    def __init__(
-        self, corpus: Corpus, settings: GenerateSettings, device: torch.device, notify: Callable[[str], None]
-    ) -> None:
-        self.corpus, self.settings, self.device = corpus, settings, device
-        self.vocabulary = WordVocabulary.build(corpus.train, settings.max_words)
-        self.max_length = fitting_length(corpus.train) if settings.max_length is None else settings.max_length
-        self.train = Episodes.from_texts(self.vocabulary, corpus.train, self.max_length)
-        require(len(self.train), f"No training sentence fits in max_length={self.max_length} tokens.")
-        if dropped := len(corpus.train) - len(self.train):
-            notify(f"Left out {dropped:,} of {len(corpus.train):,} sentences: over {self.max_length - 1} tokens long.")
+    def __init__(self, corpus: Corpus[str], settings: GenerateSettings, training: Training) -> None:
+        self.corpus, self.settings, self.device = corpus, settings, training.device
+        self.vocabulary = WordVocabulary.build(corpus.train, settings.max_words, characters=settings.characters)
+        rows, limit = self.vocabulary.encode_all(corpus.train), settings.max_length
+        self.max_length = fitting_length(list(map(len, rows))) if limit is None else checked_length(limit)
+        self.train = Episodes.from_rows(self.vocabulary, rows, self.max_length)
+        training.count_left_out(len(corpus.train), len(self.train), self.max_length)
         self.validation = Episodes.from_texts(
             self.vocabulary, corpus.validation[:_VALIDATION_SENTENCES], self.max_length
         )
         if not len(self.validation):
-            notify("There are too few sentences to hold any out, so the validation figures are on training text.")
+            training.note_no_validation()
             self.validation = self.train
         with seeded(settings.seed, "weights"):
             guided = partial(GuidedPolicy, feature_width=(settings.width + 1) // 2)
             network = guided if settings.guider else LstmPolicy
-            self.policy: LstmPolicy = network(self.vocabulary, settings.width, settings.dropout).to(device).eval()
-
-    def rehearse(self) -> None:
-        """Try the reward on untrained networks, so that a mistake in it shows now and not after pre-training."""
-        policy, real = deepcopy(self.policy).to(self.device), self.train[:2].trimmed().to(self.device)
-        policy.calibrate(real, real)
-        with TemporaryDirectory() as folder, seeded(0):
-            classifier = SentenceClassifier(self.vocabulary, width=1)
-            classifier.updates += 1
-            run = Run.create(folder, self.vocabulary, self.max_length, overwrite=False)
-            run.save("policy", policy)
-            run.save("discriminator", classifier)
-            self._envs(run, Corpus(self.corpus.train[:1000])).task.reward.score(real)
+            self.policy: LstmPolicy = network(self.vocabulary, settings.width, settings.dropout).to(self.device).eval()
 
     def pretrain(self, run: Run, phases: Phases) -> None:
-        trainer, best = Pretrainer(self.policy, self.train, self.settings.mle, self.settings.seed), BestWeights()
-
-        def validate() -> Figures:
-            figures = self._validate()
-            best.offer(self.policy, figures["validation_nll"])
-            return figures
-
-        parts: dict[str, Stateful] = {"policy": self.policy, "optimizer": trainer.optimizer, "best": best}
-        phases.run("mle", trainer.steps, trainer.update, parts, validate)
-        self.policy.load_state_dict(best.weights)
-        self.policy.calibrate(self.train, self.validation)
+        Pretrainer(self.policy, self.train, self.settings.mle, self.settings.seed).run(phases, self.validation)
         run.save("pretrained", self.policy)
         run.save("policy", self.policy)
 
@@ -202,7 +134,7 @@ class _Recipe:
         run.save("discriminator", classifier)
 
     def reinforce(self, run: Run, phases: Phases) -> None:
-        envs, seed = self._envs(run, self.corpus), derive_seed(self.settings.seed, "rl")
+        envs, seed = self.envs(run, self.corpus), derive_seed(self.settings.seed, "rl")
         agent = Reinforce(envs, self.policy, settings=self.settings.rl, seed=seed, device=self.device)
         adversaries = [plugin for plugin in envs.task.reward.plugins if isinstance(plugin, Discriminator)]
         average = AveragedModel(self.policy, self.device, avg_fn=_recent_average)
@@ -214,18 +146,21 @@ class _Recipe:
             average.update_parameters(self.policy)
             return figures
 
-        phases.run("rl", self.settings.rl_steps, update, parts, self._validate)
+        def validate() -> Figures:
+            return {"validation_nll": cast(LstmPolicy, average.module).held_out_nll(self.validation)}
+
+        # Only the default reward aims at real text. Under any other, the policy is meant to move away from it.
+        tolerance = math.inf if self.settings.reward else _NATS_TOLERATED
+        best = BestWeights(average.module, "validation_nll", validate, tolerance=tolerance)
+        phases.run("rl", self.settings.rl_steps, update, parts, best=best, from_start=True)
         self.policy.load_state_dict(average.module.state_dict())
         run.save("policy", self.policy)
         if adversaries:
             run.save("discriminator", adversaries[0].network)
 
-    def _envs(self, run: Run, corpus: Corpus) -> GenerateVectorEnv:
+    def envs(self, run: Run, corpus: Corpus) -> GenerateVectorEnv:
         reward = self.settings.reward or ("guider + discriminator" if self.settings.guider else "discriminator")
         return GenerateVectorEnv(tokenizer=run, data=corpus, reward=reward, device=self.device)
-
-    def _validate(self) -> Figures:
-        return {"validation_nll": self.policy.held_out_nll(self.validation)}
 
 
 def _recent_average(average: Tensor, weights: Tensor, count: Tensor | int) -> Tensor:

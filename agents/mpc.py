@@ -1,25 +1,27 @@
 """Model-predictive control: plan a few tokens ahead, commit to one, and plan again."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
 import torch
 
-from textenv.agents.agent import Agent, PathArgument, settled
+from textenv.agents.agent import Agent, settled, starting_policy
 from textenv.agents.collection import AnyEnv, Collector, tasks_of
 from textenv.agents.optimization import descend
 from textenv.agents.planning import MpcSettings, Planner
 from textenv.agents.returns import discounted
+from textenv.data.files import PathArgument
+from textenv.decoding import in_batches
+from textenv.envs.task import Task
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
-from textenv.networks import Policy, PrefixValue
+from textenv.loading import run_of
+from textenv.networks import Levels, Policy, PrefixValue
 from textenv.plugins import RewardLike, as_reward, parse_reward
+from textenv.precision import unchanging_weights
 from textenv.rewards import GuiderMatching
-from textenv.runs import Run, RunLike, load_policy
+from textenv.runs import Run, RunLike
 from textenv.seeding import derive_seed, seed_or_random, seeded
-
-_CONTINUATIONS_PER_BATCH = 4096
 
 
 class GuiderMPC(Agent):
@@ -28,7 +30,7 @@ class GuiderMPC(Agent):
     Until `learn` has fitted a value of the prefix, terminal plug-ins count by rolling each continuation to its end.
 
     Args:
-        policy: An agent, a policy or a run folder.
+        policy: An agent, a policy, a run folder or a Hugging Face model.
         env: Where the reward comes from, and where `learn` plays. The default is the agent's.
         reward: What to steer by. The default is the env's reward or, with no env, the guider's feature matching.
         settings: How to look ahead. Any field can also be given as a keyword.
@@ -40,9 +42,11 @@ class GuiderMPC(Agent):
         num_timesteps: Tokens that it has learned from.
     """
 
+    rewriting_temperature = 0.7
+
     def __init__(
         self,
-        policy: Agent | Policy | RunLike,
+        policy: Any,
         env: AnyEnv | None = None,
         *,
         reward: RewardLike | str | None = None,
@@ -51,19 +55,16 @@ class GuiderMPC(Agent):
         device: str | torch.device | None = None,
         **overrides: Any,
     ) -> None:
-        self.settings = settled(settings or MpcSettings(), overrides)
-        agent = policy if isinstance(policy, Agent) else None
-        run = None if isinstance(policy, Agent | Policy) else Run(policy)
-        network = policy.policy if isinstance(policy, Agent) else load_policy(policy)
+        agent, run = policy if isinstance(policy, Agent) else None, run_of(policy)
         self.env = env if env is not None or agent is None else agent.env
         task = None if self.env is None else tasks_of(self.env)[0]
         if (limits := task or agent or run) is None:
             raise InputError("A bare policy has no max_length. Pass an env too, or an agent or a run instead.")
-        require(
-            not task or task.vocabulary == network.vocabulary, "The policy and the env have different vocabularies."
-        )
+        network = agent.policy if agent else starting_policy(policy, task, 0)
+        self.settings = settled(settings or MpcSettings(), overrides).for_policy(network)
         if isinstance(reward, str):
-            reward = parse_reward(reward, run=run, data=task and task.texts)
+            reward = parse_reward(reward, **reward_context(network, agent.run if agent else run, task))
+        require(reward is not None or task or not network.goal, "To steer a rewrite, give an env or a reward.")
         self.reward = as_reward(reward) if reward is not None else task.reward if task else GuiderMatching(network)
         self.value: PrefixValue | None = None
         self._optimizer: torch.optim.Optimizer | None = None
@@ -74,17 +75,19 @@ class GuiderMPC(Agent):
     def forget(self) -> None:
         self._actor = self._planner(self._generator)
 
-    def write(self, prompts: Sequence[str], temperature: float, generator: torch.Generator) -> Episodes:
-        size, batches = max(1, _CONTINUATIONS_PER_BATCH // self.settings.candidates), []
-        for first in range(0, len(prompts), size):
-            episodes = Episodes.from_prompts(self.policy.vocabulary, prompts[first : first + size], self.max_length)
-            episodes, planner = episodes.to(self.device), self._planner(generator)
+    @unchanging_weights()
+    def write(self, start: Episodes, temperature: float, generator: torch.Generator | None = None) -> Episodes:
+        def finish(episodes: Episodes) -> Episodes:
+            planner = self._planner(generator or self._generator)
             while len(live := torch.nonzero(~episodes.ended)[:, 0]):
-                actions = planner.act(episodes.ids.clone(), temperature)
+                actions = planner.act(episodes.observations(), temperature)
                 episodes.ids[live, episodes.lengths[live]] = actions[live]
                 episodes.lengths[live] += 1
-            batches.append(episodes)
-        return Episodes.join(batches)
+            return episodes
+
+        return in_batches(
+            finish, start, max(1, 2 * self.policy.episodes_per_batch // self.settings.candidates), self.device
+        )
 
     def learn(self, total_timesteps: int) -> Self:
         """Fit the value of a prefix to this many more tokens of the policy's own episodes, by squared error.
@@ -109,10 +112,10 @@ class GuiderMPC(Agent):
         paid = self.reward.score(episodes).step_rewards
         to_come, unfinished = discounted(paid, 1) - paid, episodes.written & ~episodes.last
         if self.value is None:
-            self.value = PrefixValue(self.policy.vocabulary).to(self.device)
+            self.value = PrefixValue(self.policy.vocabulary, rewrites=bool(self.policy.goal)).to(self.device)
             self.value.head.bias.data[:] = to_come[:, 0].mean()
         self._optimizer = self._optimizer or torch.optim.Adam(self.value.parameters(), 1e-2, fused=True)
-        estimates, _ = self.value(episodes.ids, self.value.start(len(episodes)))
+        estimates, _ = self.value(episodes.ids, self.value.start(episodes))
         descend(self._optimizer, ((estimates - to_come) * unfinished).square().mean(), max_norm=1.0)
 
     def _planner(self, generator: torch.Generator) -> Planner:
@@ -120,10 +123,8 @@ class GuiderMPC(Agent):
 
     def save(self, path: PathArgument, *, overwrite: bool = False) -> None:
         """Write the policy, the settings and any learned value to a run folder. The reward is not saved."""
-        run = self._create_run(path, overwrite=overwrite)
-        run.save_state({"mpc": {"settings": asdict(self.settings), "tokens": self.num_timesteps}})
-        if self.value:
-            run.save("value", self.value)
+        state = {"mpc": {"settings": asdict(self.settings), "tokens": self.num_timesteps}}
+        self._save(path, state, overwrite, **{"value": self.value} if self.value else {})
 
     @classmethod
     def load(cls, path: RunLike, env: AnyEnv | None = None, **keywords: Any) -> Self:
@@ -137,3 +138,10 @@ class GuiderMPC(Agent):
             agent.value = run.value().to(agent.device)
             agent.forget()
         return agent
+
+
+def reward_context(policy: Policy, run: Run | None, task: Task | None = None) -> dict[str, Any]:
+    """What the plug-ins of an expression may ask for."""
+    estimator = policy.goal.estimator if isinstance(policy.goal, Levels) else None
+    context = {"run": run, "goal": policy.goal, "estimator": estimator}
+    return context | ({"data": task.texts, "pairs": task.pairs or None} if task else {})

@@ -1,7 +1,12 @@
-"""The gradient step that every learner takes."""
+"""The gradient step that every learner takes, and the schedule of supervised ones."""
+
+from collections.abc import Iterable
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+_WARM_UP = 50
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float) -> None:
@@ -11,3 +16,19 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float) -> 
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     torch.nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
     optimizer.step()
+
+
+def adamw(parameters: Iterable[nn.Parameter], weight_decay: float) -> torch.optim.AdamW:
+    """Biases and scales do not decay."""
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in trained if weight.ndim > 1], "weight_decay": weight_decay},
+        {"params": [bias for bias in trained if bias.ndim == 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+
+
+def schedule(optimizer: torch.optim.Optimizer, highest: float, step: int, steps: int) -> None:
+    """Set the learning rate for update `step` of `steps`. It warms up, and falls to 0 over the last 70%."""
+    for group in optimizer.param_groups:
+        group["lr"] = highest * min((step + 1) / min(_WARM_UP, steps / 3), 1, (steps - step) / (0.7 * steps))

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from textenv.agents.actor import Actor
 from textenv.decoding import decode, draw
-from textenv.episodes import Episodes
+from textenv.episodes import Episodes, Observations
 from textenv.errors import require
 from textenv.networks import Policy, PrefixValue
 from textenv.plugins import Chunk, DenseReward, Reward
@@ -26,12 +26,23 @@ class MpcSettings:
     """K: continuations tried for each token."""
     horizon: int = 4
     """c: tokens in each."""
-    softness: float = 0.25
-    """Choose a continuation with probability in proportion to exp(score / softness). 0 takes the best."""
+    softness: float | None = None
+    """Choose a continuation with probability in proportion to exp(score / softness). 0 takes the best. The default is
+    0.25, or 0 for a rewrite."""
+    stride: int | None = None
+    """Tokens to commit to before planning again, up to the horizon. The default is 1, or the horizon for a rewrite."""
 
     def __post_init__(self) -> None:
         require(self.candidates >= 1 and self.horizon >= 1, "The controller needs a candidate and a token to look at.")
-        require(0 <= self.softness < float("inf"), f"softness is 0 or more, not {self.softness}.")
+        require(0 <= (self.softness or 0) < float("inf"), f"softness is 0 or more, not {self.softness}.")
+        require(self.stride is None or 1 <= self.stride <= self.horizon, "stride is from 1 to the horizon.")
+
+    def for_policy(self, policy: Policy) -> Self:
+        """With the defaults filled in."""
+        softness, stride = (0.0, self.horizon) if policy.goal else (0.25, 1)
+        return replace(
+            self, softness=softness if self.softness is None else self.softness, stride=self.stride or stride
+        )
 
 
 def _split(reward: Reward) -> tuple[Reward | None, Reward | None]:
@@ -50,14 +61,14 @@ class _ValueOfPrefix(DenseReward):
         self._network = network
 
     def start(self, episodes: Episodes) -> State:
-        return self._network.start(len(episodes))
+        return self._network.start(episodes)
 
     def advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
         return self._network(chunk.ids, state)
 
 
 class Planner(Actor):
-    """An actor that proposes K continuations of each episode, scores them, and commits to one's first token.
+    """An actor that proposes K continuations of each episode, scores them, and commits to one's first tokens.
 
     A continuation's score is its dense reward over the horizon, plus `value`'s estimate of all that is still to be
     paid. With no `value`, it is rolled to its end and the terminal terms are added. The env's return is the aim, so
@@ -80,52 +91,52 @@ class Planner(Actor):
             *filter(None, [self._value]),
         ]
         self._dense = DenseStates([], self.seen)
-        self._plans = torch.empty(0)
+        self._plans = self._committed = torch.empty(0)
 
     @torch.no_grad()
-    def act(self, observations: np.ndarray | Tensor, temperature: float = 1.0) -> Tensor:
+    def act(self, observations: Observations, temperature: float = 1.0) -> Tensor:
         """`temperature` is that of the proposals."""
         tokens, fresh = self._observe(observations, draw_latents=temperature > 0)
         self._carry(fresh)
-        hidden, self._state = self.policy(tokens[:, None], self._state)
-        actions = torch.full_like(tokens, self.policy.vocabulary.eos_id)
-        live, count = torch.nonzero(~self.seen.ended)[:, 0], self._settings.candidates
-        if not len(live):
-            return actions
-        rows = live.repeat_interleave(count)
-        firsts = draw(self.policy.logits(hidden[live, 0]), temperature, self.generator, count).flatten()
-        futures = self._roll_out(rows, firsts, temperature)
-        chosen = draw(self._score(rows, futures).view(-1, count), self._settings.softness, self.generator)[:, 0]
-        chosen += count * torch.arange(len(live), device=live.device)
-        self._plans[live] = futures.ids[chosen]
-        return actions.index_copy(0, live, futures.ids[chosen].gather(1, self.seen.lengths[live, None])[:, 0])
+        seen = self.seen
+        due = torch.nonzero(~seen.ended & (self._committed <= seen.lengths))[:, 0]
+        if len(due):
+            self._plan(due, tokens, temperature)
+        _, self._state = self.policy(tokens[:, None], self._state)
+        planned = self._plans.gather(1, seen.lengths.clamp(max=seen.width - 1)[:, None])[:, 0]
+        return planned.masked_fill(seen.ended, self.policy.vocabulary.eos_id)
 
     def _carry(self, fresh: Tensor) -> None:
-        """Bring each dense state up to date with the observations, and forget the plans of episodes that are over."""
+        """Bring each dense state up to date with the observations, and forget any plan that they have left."""
         seen = self.seen
         if len(fresh) == len(seen):
-            self._dense, self._plans = DenseStates(self._plugins, seen), seen.ids.clone()
+            self._dense = DenseStates(self._plugins, seen)
+            self._plans, self._committed = seen.ids.clone(), seen.lengths.clone()
             return
         newest = (seen.lengths[:, None] - 1).clamp(min=0)
         self._dense.advance(Chunk(seen, seen.ids.gather(1, newest), newest))
         if len(fresh):
             self._dense.restart(fresh, seen[fresh])
-            self._plans[fresh] = seen.ids[fresh]
+        left = (seen.ids != self._plans).gather(1, newest)[:, 0].index_fill(0, fresh, True)
+        self._plans[left], self._committed[left] = seen.ids[left], 0
 
-    def _roll_out(self, rows: Tensor, firsts: Tensor, temperature: float) -> Episodes:
-        """Each of `rows` with its first token and what the policy writes after it."""
-        now, count, pad_id = self.seen[rows], self._settings.candidates, self.policy.vocabulary.pad_id
-        columns, plans = now.lengths[:, None], None
-        if self._settings.softness == 0 and count > 1:
-            # When maximising, the best continuation so far stays in the running as each episode's first candidate.
-            plans = torch.full_like(now.ids, pad_id)
-            plans[::count] = self._plans[rows[::count]]
-            planned = plans.gather(1, columns)[:, 0]
-            firsts = torch.where(planned == pad_id, firsts, planned)
-        start = replace(now, ids=now.ids.scatter(1, columns, firsts[:, None]), lengths=now.lengths + 1)
-        steps = start.width if self._deferred and not self._value else self._settings.horizon - 1
-        write = partial(decode, temperature=temperature, generator=self.generator)
-        return write(self.policy, start, firsts, take_rows(self._state, rows), steps=steps, forced=plans)
+    def _plan(self, due: Tensor, tokens: Tensor, temperature: float) -> None:
+        """Replace the plans of the rows in `due` with the pick of K continuations each."""
+        count, softness, now = self._settings.candidates, self._settings.softness or 0.0, self.seen[due]
+        rows, forced = due.repeat_interleave(count), None
+        steps = now.width if self._deferred and not self._value else self._settings.horizon
+        write = partial(decode, self.policy, steps=steps, generator=self.generator)
+        if softness == 0 and count > 1:
+            # When maximising, the best continuation so far stays in the running. At first, that is the greedy one.
+            if len(new := due[now.lengths == now.prompt_lengths]):
+                self._plans[new] = write(self.seen[new], tokens[new], take_rows(self._state, new), temperature=0).ids
+            forced = torch.full_like(self._plans[rows], self.policy.vocabulary.pad_id)
+            forced[::count] = self._plans[due]
+        starts = self.seen[rows], tokens[rows], take_rows(self._state, rows)
+        futures = write(*starts, forced=forced, temperature=temperature)
+        chosen = draw(self._score(rows, futures).view(-1, count), softness, self.generator)[:, 0]
+        self._plans[due] = futures.ids[chosen + count * torch.arange(len(due), device=due.device)]
+        self._committed[due] = now.lengths + (self._settings.stride or 1)
 
     def _score(self, rows: Tensor, futures: Episodes) -> Tensor:
         """(len(rows),) the score of each continuation."""

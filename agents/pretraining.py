@@ -1,40 +1,51 @@
-"""Maximum likelihood on real text: the first phase of Algorithm 1."""
+"""Maximum likelihood on real text: the first phase of both papers."""
 
-import math
-from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from textenv.agents.optimization import descend
+from textenv.agents.batching import Batches
+from textenv.agents.optimization import adamw, descend, schedule
+from textenv.agents.phases import BestWeights, Phases
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks import Policy
 from textenv.seeding import seeded
 
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 12, 300, 10_000
-_WARM_UP = 50
-_BATCHES_SORTED_TOGETHER = 4
-
 
 @dataclass(frozen=True, kw_only=True)
 class MleSettings:
-    """How the policy is pre-trained."""
+    """How the policy learns from real text."""
 
     steps: int | None = None
-    """Updates. The default is 12 passes over the data, but from 300 to 10,000 updates."""
+    """Updates. The default is 12 passes over the data, but from 300 to 10,000; for a pre-trained model, one pass, but
+    from 50 to 400."""
     batch_size: int = 64
     """Sentences in an update."""
-    learning_rate: float = 4e-3
-    """AdamW's highest. It falls to 0 over the last 70% of the updates."""
+    learning_rate: float | None = None
+    """AdamW's highest. The default is 4e-3 for an LSTM, 2e-3 for a new Transformer and 1e-4 for a pre-trained one."""
     weight_decay: float | None = None
-    """AdamW's. The default is 200 over the updates in a pass, at most 1.5: a small corpus needs more."""
+    """AdamW's. The default is 200 over the updates in a pass, at most 1.5, since a small corpus needs more; for a
+    Transformer, 0.1."""
 
     def __post_init__(self) -> None:
         require(self.batch_size >= 1 and (self.steps is None or self.steps >= 1), "MLE needs a step and a sentence.")
-        require(self.learning_rate > 0 and (self.weight_decay or 0) >= 0, "The MLE rates cannot be negative.")
+        rate = 1 if self.learning_rate is None else self.learning_rate
+        require(rate > 0 and (self.weight_decay or 0) >= 0, "The MLE rates cannot be negative.")
+
+
+class _Defaults(NamedTuple):
+    steps: int
+    learning_rate: float
+    weight_decay: float
+
+
+def _defaults(policy: Policy, per_epoch: int) -> _Defaults:
+    if policy.pretrained:
+        return _Defaults(min(max(per_epoch, 50), 400), 1e-4, 0.1)
+    steps = min(max(12 * per_epoch, 300), 10_000)
+    return _Defaults(steps, 2e-3, 0.1) if policy.caches else _Defaults(steps, 4e-3, min(1.5, 200 / per_epoch))
 
 
 class Pretrainer:
@@ -45,24 +56,18 @@ class Pretrainer:
     """
 
     def __init__(self, policy: Policy, real: Episodes, settings: MleSettings, seed: int) -> None:
-        self._policy, self._real, self._settings, self._seed = policy, real, settings, seed
-        self._per_epoch = math.ceil(len(real) / settings.batch_size)
-        self.steps = settings.steps or min(max(_EPOCHS * self._per_epoch, _FEWEST_STEPS), _MOST_STEPS)
-        decay = min(1.5, 200 / self._per_epoch) if settings.weight_decay is None else settings.weight_decay
-        groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in policy.parameters() if weight.ndim > 1], "weight_decay": decay},
-            {"params": [bias for bias in policy.parameters() if bias.ndim == 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+        self._policy, self._real, self._seed = policy, real, seed
+        self._batches = Batches(real.lengths, settings.batch_size, seed)
+        defaults = _defaults(policy, self._batches.per_epoch)
+        self.steps, self._rate = settings.steps or defaults.steps, settings.learning_rate or defaults.learning_rate
+        decay = defaults.weight_decay if settings.weight_decay is None else settings.weight_decay
+        self.optimizer = adamw(policy.parameters(), decay)
         self._tokens_per_batch = min(len(real), settings.batch_size) * real.lengths.float().mean().item()
-        self._epoch, self._batches = -1, list[Tensor]()
 
     def update(self, step: int) -> dict[str, float]:
         """Take update number `step`, from 0, and return its losses for each token."""
-        share = min((step + 1) / _WARM_UP, 1, (self.steps - step) / (0.7 * self.steps))
-        for group in self.optimizer.param_groups:
-            group["lr"] = share * self._settings.learning_rate
-        batch = self._real[self._rows(step)].trimmed().to(self._policy.device)
+        schedule(self.optimizer, self._rate, step, self.steps)
+        batch = self._real[self._batches[step]].trimmed().to(self._policy.device)
         with seeded(self._seed, "mle", step), self._policy.computing():
             likelihood = self._policy.train().likelihood(batch)
         self._policy.eval()
@@ -71,31 +76,9 @@ class Pretrainer:
         descend(self.optimizer, losses.sum() / self._tokens_per_batch, max_norm=5.0)
         return dict(zip(["nll", *likelihood.auxiliary], (losses / likelihood.tokens).tolist(), strict=True))
 
-    def _rows(self, step: int) -> Tensor:
-        """Sentences of like length share a batch, which halves the padding."""
-        epoch, index = divmod(step, self._per_epoch)
-        if epoch != self._epoch:
-            size, lengths = self._settings.batch_size, self._real.lengths
-            with seeded(self._seed, "epoch", epoch):
-                pools = torch.randperm(len(lengths)).split(size * _BATCHES_SORTED_TOGETHER)
-                batches = [rows for pool in pools for rows in pool[lengths[pool].argsort(stable=True)].split(size)]
-                self._epoch, self._batches = epoch, [batches[i] for i in torch.randperm(len(batches)).tolist()]
-        return self._batches[index]
-
-
-class BestWeights:
-    """A copy of a policy's weights from when its validation loss was lowest."""
-
-    def __init__(self) -> None:
-        self.loss, self.weights = math.inf, dict[str, Tensor]()
-
-    def offer(self, policy: Policy, loss: float) -> None:
-        require(math.isfinite(loss), "Pre-training diverged. Lower the learning rate.")
-        if loss < self.loss:
-            self.loss, self.weights = loss, deepcopy(policy.state_dict())
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"loss": self.loss, "weights": self.weights}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.loss, self.weights = state["loss"], state["weights"]
+    def run(self, phases: Phases, validation: Episodes) -> None:
+        """Take all the updates that are left, and end with the weights that were best on `validation`."""
+        policy = self._policy
+        best = BestWeights(policy, "validation_nll", lambda: {"validation_nll": policy.held_out_nll(validation)})
+        phases.run("mle", self.steps, self.update, {"policy": policy, "optimizer": self.optimizer}, best=best)
+        policy.calibrate(self._real, validation)

@@ -8,14 +8,17 @@ from typing import Any, Literal, Self, get_args
 import torch
 from torch import Tensor
 
-from textenv.agents.agent import Agent, PathArgument, settled
+from textenv.agents.agent import Agent, settled, starting_policy
 from textenv.agents.collection import AnyEnv, Collector, Rollout, update_rewards
 from textenv.agents.optimization import descend
 from textenv.agents.returns import ReturnScale, discounted, held, leave_one_out, returns_of
+from textenv.data.files import PathArgument
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
-from textenv.networks import LstmPolicy, Policy
-from textenv.runs import Run, RunLike, load_policy
+from textenv.loading import run_of
+from textenv.networks import Policy
+from textenv.precision import Precision
+from textenv.runs import Run, RunLike
 from textenv.seeding import derive_seed, seed_or_random, seeded
 
 Baseline = Literal["none", "batch", "leave-one-out", "greedy"]
@@ -27,8 +30,8 @@ class ReinforceSettings:
 
     batch_size: int | None = None
     """Episodes in an update. The default is the number of envs, or 64 for a single env."""
-    learning_rate: float = 3e-4
-    """Adam's."""
+    learning_rate: float | None = None
+    """Adam's. The default is 3e-4, or 2e-5 for a pre-trained Hugging Face model."""
     baseline: Baseline = "leave-one-out"
     """What a return is compared with: nothing, the batch's mean, the other episodes' mean, or the greedy episode's."""
     samples_per_prompt: int = 4
@@ -43,11 +46,13 @@ class ReinforceSettings:
     """Weight of the likelihood of the env's real sentences."""
     ramp: int = 0
     """Updates over which the loss moves from that likelihood alone to the full objective."""
+    length_normalized: bool = False
+    """Divide each episode's loss by its length, as the simplification paper does."""
 
     def __post_init__(self) -> None:
         require(self.baseline in get_args(Baseline), f"baseline is one of {get_args(Baseline)}, not {self.baseline!r}.")
         for name in ("learning_rate", "kl", "entropy", "mle", "ramp"):
-            require(0 <= getattr(self, name) < float("inf"), f"{name} is 0 or more, not {getattr(self, name)}.")
+            require(0 <= (getattr(self, name) or 0) < float("inf"), f"{name} is 0 or more, not {getattr(self, name)}.")
         require(self.batch_size is None or self.batch_size >= 1, "batch_size is 1 or more.")
         require(self.samples_per_prompt >= 1, "samples_per_prompt is 1 or more.")
 
@@ -62,15 +67,21 @@ class Update:
     figures: dict[str, float]
 
 
+def default_rate(policy: Policy) -> float:
+    return 2e-5 if policy.pretrained else 3e-4
+
+
 class Reinforce(Agent):
     """Learns in any textenv env, single or vector, wrapped or not.
 
     Args:
         env: Where to learn. None gives an agent that can only act.
-        policy: A run folder, a policy (which is trained in place), or None for a new LSTM.
+        policy: A run folder, a Hugging Face model or its name, a policy, or None for a new network. An object is
+            trained in place.
         settings: How to learn. Any field can also be given as a keyword.
         seed: Makes learning and sampling repeat.
         device: `"auto"` is CUDA when there is one.
+        precision: Of the policy's matrix products. The default is float32 for an LSTM and `"auto"` otherwise.
 
     Attributes:
         num_timesteps: Tokens written in training so far.
@@ -80,38 +91,32 @@ class Reinforce(Agent):
     def __init__(
         self,
         env: AnyEnv | None,
-        policy: Policy | RunLike | None = None,
+        policy: Any = None,
         *,
         settings: ReinforceSettings | None = None,
         seed: int | None = None,
         device: str | torch.device = "auto",
+        precision: Precision | None = None,
         **overrides: Any,
     ) -> None:
         self.env, self.settings = env, settled(settings or ReinforceSettings(), overrides)
         self._collector = None if env is None else Collector(env)
         seed, pretrained = seed_or_random(seed), policy is not None
-        if policy is None:
-            with seeded(seed, "weights"):
-                policy = LstmPolicy(self.collector.task.vocabulary)
-        run = None if isinstance(policy, Policy) else Run(policy)
+        self.run = run = run_of(policy)
+        task = self._collector.task if self._collector else None
         max_length = run.max_length if run and env is None else self.collector.task.max_length
-        super().__init__(load_policy(policy), max_length, seed, device)
+        super().__init__(starting_policy(policy, task, seed), max_length, seed, device, precision)
         self.policy.freeze_for_rl()
         self._reference = deepcopy(self.policy).to(self.device) if pretrained and self.settings.kl else None
         trained = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
-        self._optimizer = torch.optim.Adam(trained, self.settings.learning_rate, fused=True)
+        rate = default_rate(self.policy) if self.settings.learning_rate is None else self.settings.learning_rate
+        self._optimizer = torch.optim.Adam(trained, rate, fused=True)
         self._scale = ReturnScale(self.device)
         self.num_timesteps = self.updates = 0
         self._real = None
-        if env is not None:
-            task = self.collector.task
-            same = task.vocabulary == self.policy.vocabulary
-            require(same, "The policy and the env have different vocabularies. Give the env tokenizer=RUN.")
-            if self.settings.mle or self.settings.ramp:
-                self._real = Episodes.from_texts(task.vocabulary, task.texts or [], task.max_length).to(self.device)
-                require(
-                    len(self._real), "`mle` and `ramp` need real sentences that fit max_length: give the env data=."
-                )
+        if task and (self.settings.mle or self.settings.ramp):
+            self._real = task.real().to(self.device)
+            require(len(self._real), "`mle` and `ramp` need real sentences that fit max_length: give the env data=.")
 
     @property
     def collector(self) -> Collector:
@@ -161,7 +166,8 @@ class Reinforce(Agent):
                 returns -= settings.kl * discounted(log_ratio, 1)
                 figures["kl"] = log_ratio.sum(1)
             advantages = returns - self._baseline(returns, episodes, scale)
-        loss = -(advantages * log_probs).sum(1).mean()
+        lengths = episodes.written.sum(1) if settings.length_normalized else 1
+        loss = -((advantages * log_probs).sum(1) / lengths).mean()
         if self._real is not None:
             progress = min(1.0, (self.updates + 1) / max(1, settings.ramp))
             if weight := 1 - progress + progress * settings.mle:
@@ -183,9 +189,7 @@ class Reinforce(Agent):
             case "batch":
                 return held(returns, episodes.lengths, episodes.width).mean(0)
             case "leave-one-out":
-                prompts = torch.where(episodes.positions < episodes.prompt_lengths[:, None], episodes.ids, -1)
-                groups = prompts.unique(dim=0, return_inverse=True)[1]
-                return leave_one_out(held(returns, episodes.lengths, episodes.width), groups)
+                return leave_one_out(held(returns, episodes.lengths, episodes.width), episodes.groups())
             case "greedy":
                 greedy = self._collect(temperature=0.0)
                 return (
@@ -199,13 +203,14 @@ class Reinforce(Agent):
         with self.policy.computing():
             nll = torch.stack([self.policy.likelihood(bucket).nll for _, bucket in batch.buckets()]).sum() / count
         self.policy.eval()
-        return nll
+        return nll / batch.lengths.float().mean() if self.settings.length_normalized else nll
 
     def state_dict(self) -> dict[str, Any]:
         """All that learning needs in order to go on, beyond the policy's weights."""
         return {
             "settings": asdict(self.settings),
             "seed": self.seed,
+            "precision": self.policy.precision,
             "reference": self._reference and self._reference.state_dict(),
             "optimizer": self._optimizer.state_dict()["state"],
             "scale": self._scale.state,
@@ -224,7 +229,7 @@ class Reinforce(Agent):
 
     def save(self, path: PathArgument, *, overwrite: bool = False) -> None:
         """Write a run folder. It replaces an agent saved there before, but no other run unless `overwrite`."""
-        self._create_run(path, overwrite=overwrite).save_state({"reinforce": self.state_dict()})
+        self._save(path, {"reinforce": self.state_dict()}, overwrite)
 
     @classmethod
     def load(
@@ -234,6 +239,7 @@ class Reinforce(Agent):
         state = Run(path).state().get("reinforce")
         if state is None:
             return cls(env, path, device=device, **overrides)
-        agent = cls(env, path, device=device, **{**state["settings"], "seed": state["seed"], **overrides})
+        saved = {**state["settings"], "seed": state["seed"], "precision": state.get("precision")}
+        agent = cls(env, path, device=device, **saved | overrides)
         agent.load_state_dict(state)
         return agent

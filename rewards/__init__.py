@@ -3,25 +3,39 @@
 from textenv.episodes import Episodes
 from textenv.plugins import Chunk, DenseReward, Reward, RewardLike, TerminalReward, as_reward, parse_reward
 from textenv.rewards.bleu import Bleu
+from textenv.rewards.classifier import Classifier
+from textenv.rewards.content import Content
+from textenv.rewards.difficulty import DifficultyError
 from textenv.rewards.discriminator import Discriminator
+from textenv.rewards.fluency import Fluency
 from textenv.rewards.guider import GuiderMatching
 from textenv.rewards.length import Length
+from textenv.rewards.meaning import Meaning
 from textenv.rewards.repetition import Repetition
+from textenv.rewards.sari import Sari
+from textenv.rewards.style import Style
 from textenv.rewards.validity import Validity
 from textenv.states import State
 
 __all__ = [
     "Bleu",
     "Chunk",
+    "Classifier",
+    "Content",
     "DenseReward",
+    "DifficultyError",
     "Discriminator",
     "Episodes",
+    "Fluency",
     "GuiderMatching",
     "Length",
+    "Meaning",
     "Repetition",
     "Reward",
     "RewardLike",
+    "Sari",
     "State",
+    "Style",
     "TerminalReward",
     "Validity",
     "as_reward",

@@ -6,10 +6,11 @@ from torch import Tensor
 
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
-from textenv.networks import GuidedPolicy, Guider, Policy
+from textenv.loading import load_policy
+from textenv.networks import Guider, Policy
 from textenv.plugins import Chunk, DenseReward
 from textenv.rewards.learned import Learned
-from textenv.runs import RunLike, load_policy
+from textenv.runs import RunLike
 from textenv.states import State
 
 
@@ -27,16 +28,16 @@ class GuiderMatching(Learned, DenseReward):
 
     def __init__(self, run: RunLike | Policy, *, centred: bool = True, discount: float = 0.25) -> None:
         policy = load_policy(run)
-        if not isinstance(policy, GuidedPolicy):
+        if not isinstance(guider := getattr(policy, "guider", None), Guider):
             raise InputError("This policy has no guider to reward with. Train one without --no-guider.")
-        require(policy.guider.typical.isfinite().all(), "This guider has not been trained. Pass a trained run.")
+        require(guider.typical.isfinite().all(), "This guider has not been trained. Pass a trained run.")
         require(0 <= discount <= 1, f"The discount is from 0 to 1, not {discount}.")
-        self.network, self.vocabulary = deepcopy(policy.guider).to(policy.device), policy.vocabulary
-        self.centred, self.discount = centred, discount
+        self.network, self.vocabulary = deepcopy(guider).to(policy.device), policy.vocabulary
+        self.centred, self.discount, self._goal = centred, discount, policy.goal
         self.unsafe_in_product = "it is centred. Use centred=False, or add it." if centred else None
 
     def start(self, episodes: Episodes) -> State:
-        return self.network.start_matching(len(episodes))
+        return self.network.start_matching(episodes, self._goal)
 
     def advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
         rewards, state = self.network.match(chunk.ids, state)

@@ -7,15 +7,23 @@ from textenv.errors import InputError
 from textenv.vocabulary import Vocabulary
 
 
-class Learned:
-    """Keeps a plug-in's network on the episodes' device, and away from ids that it was not trained on."""
+class OnDevice:
+    """Keeps a plug-in's network on the episodes' device."""
+
+    network: nn.Module
+
+    def prepare(self, vocabulary: Vocabulary, device: torch.device) -> None:
+        if next(self.network.parameters()).device != device:
+            self.network.to(device)
+
+
+class Learned(OnDevice):
+    """Also keeps it away from ids that it was not trained on."""
 
     name: str
-    network: nn.Module
     vocabulary: Vocabulary
 
     def prepare(self, vocabulary: Vocabulary, device: torch.device) -> None:
         if vocabulary != self.vocabulary:
             raise InputError(f"The {self.name} was trained with another vocabulary. Pass its run as tokenizer=RUN.")
-        if next(self.network.parameters()).device != device:
-            self.network.to(device)
+        super().prepare(vocabulary, device)

@@ -1,5 +1,6 @@
 """What the commands show. Users' text always goes in as `Text`, so that it is never read as markup."""
 
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,15 +11,32 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from textenv.agents.phases import Progress
+from textenv.agents.phases import PHASES, Progress
 
-_PHASES = {"mle": "Likelihood", "discriminator": "Discriminator", "rl": "REINFORCE"}
 _SECONDS_BETWEEN_SAMPLES = 2.0
 _ROWS = {
     "valid": ("Valid sentences", ".1%"),
     "bleu_4": ("BLEU-4", ".3f"),
     "self_bleu_4": ("Self-BLEU-4", ".3f"),
     "distinct_2": ("Distinct-2", ".3f"),
+    "sari": ("SARI", ".2f"),
+    "sari_add": ("  added", ".1f"),
+    "sari_keep": ("  kept", ".1f"),
+    "sari_delete": ("  deleted", ".1f"),
+    "rmse": ("Level RMSE", ".3f"),
+    "second_rmse": ("  by the second estimator", ".3f"),
+    "mae": ("Level MAE", ".3f"),
+    "correlation": ("Level correlation", ".3f"),
+    "level": ("Mean level", ".2f"),
+    "accuracy": ("Accuracy", ".1%"),
+    "neural_accuracy": ("  by the given classifier", ".1%"),
+    "source_bleu": ("BLEU, source", ".1f"),
+    "reference_bleu": ("BLEU, references", ".1f"),
+    "geometric_mean": ("Geometric mean", ".1f"),
+    "similarity": ("Similarity, source", ".3f"),
+    "reference_similarity": ("Similarity, references", ".3f"),
+    "unchanged": ("Unchanged", ".1%"),
+    "length_ratio": ("Length over source's", ".2f"),
     "length": ("Mean length", ".1f"),
     "copies": ("Copies", ".1%"),
     "near_copies": ("Near-copies", ".1%"),
@@ -37,21 +55,25 @@ def notify(message: str) -> None:
 def measure_rows(columns: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
     """For each figure that some column has, its label and its value in each."""
     return [
-        [label, *(format(figures[key], form) if key in figures else "" for figures in columns.values())]
+        [label, *(_cell(figures, key, form) for figures in columns.values())]
         for key, (label, form) in _ROWS.items()
         if any(key in figures for figures in columns.values())
     ]
+
+
+def _cell(figures: Mapping[str, float], key: str, form: str) -> str:
+    return " ± ".join(format(figures[name], form) for name in (key, f"{key}_interval") if name in figures)
 
 
 def print_measures(title: str, columns: Mapping[str, Mapping[str, float]]) -> None:
     """A table on standard output, with a column of an `Evaluator`'s figures under each heading."""
     table = Table("", box=box.SIMPLE_HEAD)
     for heading in columns:
-        table.add_column(heading, justify="right")
+        table.add_column(Text(heading), justify="right", overflow="fold")
     for row in measure_rows(columns):
         table.add_row(*row)
     print(title)
-    Console().print(table)
+    Console(width=None if sys.stdout.isatty() else 400).print(table)
 
 
 class TrainingDisplay:
@@ -81,10 +103,10 @@ class TrainingDisplay:
         if not self._console.is_terminal:
             if now.checkpoint:
                 figures = "  ".join(f"{name} {value:.3f}" for name, value in now.figures.items())
-                notify(f"{_PHASES[now.phase]} {now.step}/{now.steps}  {figures}")
+                notify(f"{PHASES[now.phase]} {now.step}/{now.steps}  {figures}")
             return
         if now.phase not in self._tasks:
-            self._tasks[now.phase] = self._bars.add_task(_PHASES[now.phase], total=now.steps)
+            self._tasks[now.phase] = self._bars.add_task(PHASES[now.phase], total=now.steps)
             self._figures = {}
         self._bars.update(self._tasks[now.phase], completed=now.step)
         self._figures = self._figures | now.figures

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from argparse import REMAINDER, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,8 +13,8 @@ from textenv.errors import InputError
 
 COMMANDS = {
     "train": "train a model into a run folder",
-    "sample": "write texts with a run",
-    "evaluate": "measure a run's quality and diversity",
+    "sample": "write or rewrite texts with a run",
+    "evaluate": "measure a run on held-out data",
     "score": "measure the lines of a file",
     "benchmark": "compare agents under one budget",
     "speed": "time textenv against its peers",
@@ -36,6 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Users' text must survive a pipe under any locale.
+    warnings.formatwarning = lambda message, *where, **more: f"textenv: {message}\n"
     try:
         import_module(f"textenv.scripts.{parsed.command}").main(parsed.arguments)
         sys.stdout.flush()

@@ -3,75 +3,150 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import tyro
 
-from textenv.agents import PRESETS, GenerateSettings, train_generate
+from textenv import agents
 from textenv.agents.agent import Agent
-from textenv.data import GRAMMAR, load_corpus
+from textenv.data import GRAMMAR, Corpus, load_corpus, load_levels, load_pairs, load_styles
 from textenv.errors import require
-from textenv.evaluation import Evaluator
+from textenv.evaluation import Evaluator, spread
+from textenv.metrics import level_errors
+from textenv.precision import Precision
 from textenv.runs import Run, is_run
 from textenv.scripts.display import TrainingDisplay, notify, print_measures
 
-_SUMMARY_SAMPLES = 2000
+_SUMMARY_SAMPLES, _SAMPLES_SHOWN = 2000, 8
+Unprefixed = tyro.conf.arg(name="")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Generate:
-    """Train a generator: likelihood, a discriminator, then REINFORCE. It ends with samples and a before/after table."""
+class Train:
+    """The flags of every recipe."""
+
+    presets: ClassVar[dict[str, Any]]
 
     out: Path
     """The run folder to write."""
-    data: str | None = None
-    """A file with a sentence on each line, a folder, or a data set such as coco. The default is synthetic text."""
-    preset: Literal["stable", "paper"] = "stable"
-    """The settings to start from. 'paper' is the objective as printed, for ablations."""
+    data: tuple[str, ...] = ()
+    """A data set, a file or a folder; for transfer, also a file for each style. The default is synthetic text."""
     resume: bool = False
     """Go on from the last checkpoint in --out, with its data and settings."""
     overwrite: bool = False
     """Replace a run that is in --out."""
     device: str = "auto"
     """'auto' is CUDA when there is one."""
-    settings: Annotated[GenerateSettings, tyro.conf.arg(name="")] = field(default_factory=GenerateSettings)
+    precision: Precision = "auto"
+    """'auto' is bfloat16 for a large network on a device that has it."""
+
+    def train(self, data: str, **keywords: Any) -> tuple[Run, Corpus]:
+        raise NotImplementedError
+
+    def summarize(self, run: Run, corpus: Corpus) -> None:
+        """Print a few held-out sentences with their rewrites."""
+        agent, shown = Agent(run.policy(), run.max_length, 0, self.device), corpus.validation or corpus.train
+        for example in spread(shown, _SAMPLES_SHOWN):
+            source = example.source or example.text
+            if len(run.vocabulary.encode(source)) < run.max_length:
+                targets = [name for name in getattr(agent.policy.goal, "names", [None]) if name != example.style]
+                print(source, f"  → {agent.generate(source=source, target=targets[0])[0]}", sep="\n")
+        notify(f"The run is in {run.path}. Next: textenv sample {run.path} --input FILE --target TARGET")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithPresets(Train):
+    preset: Literal["stable", "paper"] = "stable"
+    """The settings to start from. 'paper' is the method as printed, for ablations."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generate(WithPresets):
+    """Train a generator: likelihood, a discriminator, then REINFORCE. It ends with samples and a before/after table."""
+
+    presets = agents.PRESETS
+    settings: Annotated[agents.GenerateSettings, Unprefixed] = field(default_factory=agents.GenerateSettings)
+
+    def train(self, data: str, **keywords: Any) -> tuple[Run, Corpus]:
+        return agents.train_generate(self.out, corpus := load_corpus(data), self.settings, **keywords), corpus
+
+    def summarize(self, run: Run, corpus: Corpus) -> None:
+        evaluator, columns = Evaluator(corpus, "validation" if corpus.validation else "train"), {}
+        stages = {"Before RL": "pretrained", "After RL": "policy"} if self.settings.rl_steps else {"MLE": "policy"}
+        for heading, weights in stages.items():
+            agent = Agent(run.policy(weights), run.max_length, self.settings.seed, self.device)
+            texts = agent.generate(_SUMMARY_SAMPLES)
+            columns[heading] = evaluator.measure(texts) | evaluator.likelihood(agent.policy, run.max_length)
+        print(*texts[:_SAMPLES_SHOWN], "", sep="\n")
+        print_measures(evaluator.description, columns | {"Training text": evaluator.real(_SUMMARY_SAMPLES)})
+        notify(f"The run is in {run.path}. Next: textenv sample {run.path}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difficulty(Train):
+    """Train an estimator of reading level, on a table of text and level. It ends with its validation error."""
+
+    presets = {"stable": agents.DifficultySettings()}  # noqa: RUF012
+    settings: Annotated[agents.DifficultySettings, Unprefixed] = field(default_factory=agents.DifficultySettings)
+
+    def train(self, data: str, **keywords: Any) -> tuple[Run, Corpus]:
+        return agents.train_difficulty(self.out, corpus := load_levels(data), self.settings, **keywords), corpus
+
+    def summarize(self, run: Run, corpus: Corpus) -> None:
+        split = "validation" if corpus.validation else "train"
+        examples = spread(corpus.split(split), _SUMMARY_SAMPLES)
+        errors = level_errors(run.estimator().levels([e.text for e in examples]), [e.level for e in examples])
+        print_measures(f"{len(examples):,} {split} sentences", {"Estimator": errors})
+        notify(f"The run is in {run.path}. Next: textenv score difficulty FILE --estimator {run.path}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simplify(WithPresets):
+    """Train a simplifier, on a table of source, simple and perhaps level: cross-entropy, then REINFORCE."""
+
+    presets = agents.SIMPLIFY_PRESETS
+    estimator: str | None = None
+    """A run of `textenv train difficulty`. The default is the readability formula."""
+    settings: Annotated[agents.SimplifySettings, Unprefixed] = field(default_factory=agents.SimplifySettings)
+
+    def train(self, data: str, **keywords: Any) -> tuple[Run, Corpus]:
+        corpus = load_pairs(data)
+        return agents.train_simplify(self.out, corpus, self.settings, estimator=self.estimator, **keywords), corpus
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer(WithPresets):
+    """Train style transfer, on a file for each style or a table of text and style. It needs no parallel text."""
+
+    presets = agents.TRANSFER_PRESETS
+    settings: Annotated[agents.TransferSettings, Unprefixed] = field(default_factory=agents.TransferSettings)
+
+    def train(self, data: str, **keywords: Any) -> tuple[Run, Corpus]:
+        return agents.train_transfer(self.out, corpus := load_styles(data), self.settings, **keywords), corpus
 
 
 def main(arguments: Sequence[str]) -> None:
-    command = tyro.extras.subcommand_cli_from_dict({"generate": Generate}, prog="textenv train", args=arguments)
-    # The first pass finds the preset or the run. The second lays the other flags over its settings.
-    base = Generate(out=command.out, settings=PRESETS[command.preset])
-    if command.resume and is_run(command.out):
-        run = Run(command.out)
-        base = Generate(out=command.out, settings=GenerateSettings.of(run), data=run.data_source(command.data))
-        reward = base.settings.reward or ""
+    command = _parsed(arguments)
+    require(
+        len(command.data) < 2 or isinstance(command, Transfer), "Give one --data. Only transfer takes several files."
+    )
+    flags = {name: getattr(command, name) for name in ("device", "precision", "resume", "overwrite")}
+    with (display := TrainingDisplay()).shown():
+        run, corpus = command.train(",".join(command.data) or GRAMMAR, report=display.report, notify=notify, **flags)
+    command.summarize(run, corpus)
+
+
+def _parsed(arguments: Sequence[str]) -> Train:
+    """The first pass finds the preset or the run. The second lays the other flags over its settings."""
+    recipes = {recipe.__name__.lower(): recipe for recipe in (Generate, Difficulty, Simplify, Transfer)}
+    given: Any = tyro.extras.subcommand_cli_from_dict(dict(recipes), prog="textenv train", args=arguments)
+    recipe, settings, data = type(given), given.presets[getattr(given, "preset", "stable")], given.data
+    if given.resume and is_run(given.out):
+        run = Run(given.out)
+        settings, data = type(settings).of(run), data or (run.data_source(),)
+        reward = getattr(settings, "reward", None) or ""
         require(
-            ".py" not in reward or command.settings.reward == reward,
+            ".py" not in reward or given.settings.reward == reward,
             f"This run's reward runs code from a file. To allow that, give it again: --reward {reward!r}",
         )
-    generate(tyro.cli(Generate, default=base, args=arguments[1:]))
-
-
-def generate(command: Generate) -> None:
-    corpus, display = load_corpus(command.data or GRAMMAR), TrainingDisplay()
-    with display.shown():
-        run = train_generate(
-            command.out,
-            corpus,
-            command.settings,
-            device=command.device,
-            resume=command.resume,
-            overwrite=command.overwrite,
-            report=display.report,
-            notify=notify,
-        )
-    evaluator = Evaluator(corpus, "validation" if corpus.validation else "train")
-    stages = {"Before RL": "pretrained", "After RL": "policy"} if command.settings.rl_steps else {"MLE": "policy"}
-    columns = {}
-    for heading, weights in stages.items():
-        agent = Agent(run.policy(weights), run.max_length, command.settings.seed, command.device)
-        texts = agent.generate(_SUMMARY_SAMPLES)
-        columns[heading] = evaluator.measure(texts) | evaluator.likelihood(agent.policy, run.max_length)
-    print(*texts[:8], "", sep="\n")
-    print_measures(evaluator.description, columns | {"Training text": evaluator.real(_SUMMARY_SAMPLES)})
-    notify(f"The run is in {run.path}. Next: textenv sample {run.path}")
+    return tyro.cli(recipe, default=recipe(out=given.out, settings=settings, data=data), args=arguments[1:])

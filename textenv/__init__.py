@@ -4,8 +4,6 @@ import gymnasium
 
 __version__ = "0.1.0"
 
-gymnasium.register(
-    "textenv/Generate-v0",
-    entry_point="textenv.envs.generate:GenerateEnv",
-    vector_entry_point="textenv.envs.generate:GenerateVectorEnv",
-)
+for _name in ("Generate", "Simplify", "Transfer"):
+    _classes = f"textenv.envs.{_name.lower()}:{_name}"
+    gymnasium.register(f"textenv/{_name}-v0", f"{_classes}Env", vector_entry_point=f"{_classes}VectorEnv")

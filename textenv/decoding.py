@@ -1,7 +1,8 @@
 """The one loop that turns a policy into text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,9 +10,9 @@ from torch import Tensor
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks.policy import ROWS_PER_PROJECTION, Policy
+from textenv.precision import unchanging_weights
 from textenv.states import State, advance_ragged, take_rows
 
-_EPISODES_PER_BATCH = 2048
 _STEPS_BETWEEN_SYNCS = 8
 
 
@@ -25,17 +26,33 @@ def generate(
 ) -> Episodes:
     """One episode for each prompt, any number of them. An empty prompt starts from nothing."""
     require(prompts, "Ask for one text or more.")
-    batches = []
-    for first in range(0, len(prompts), _EPISODES_PER_BATCH):
-        batch = prompts[first : first + _EPISODES_PER_BATCH]
-        start = Episodes.from_prompts(policy.vocabulary, batch, max_length).to(policy.device)
-        latent = policy.prior(len(start), generator) * (temperature > 0)
-        tokens, state = read(policy, start, latent)
-        batches.append(decode(policy, start, tokens, state, temperature=temperature, generator=generator))
-    return Episodes.join(batches)
+    return complete(policy, Episodes.from_prompts(policy.vocabulary, prompts, max_length), temperature, generator)
+
+
+@unchanging_weights()
+def complete(
+    policy: Policy, start: Episodes, temperature: float = 1.0, generator: torch.Generator | None = None
+) -> Episodes:
+    """Finish any number of episodes, a batch at a time."""
+    policy.check_episodes(start)
+
+    def finish(batch: Episodes) -> Episodes:
+        tokens, state = read(policy, batch, policy.prior(len(batch), generator) * (temperature > 0))
+        return decode(policy, batch, tokens, state, temperature=temperature, generator=generator)
+
+    return in_batches(finish, start, policy.episodes_per_batch, policy.device)
+
+
+def in_batches(finish: Callable[[Episodes], Episodes], start: Episodes, size: int, device: torch.device) -> Episodes:
+    """`finish` on batches of `size`, or more on a GPU. Sources of like length go together, and so end together."""
+    keys = torch.zeros(len(start)) if start.sources is None else (start.sources != start.vocabulary.pad_id).sum(1)
+    order = keys.cpu().argsort(stable=True)
+    batches = order.split(size if device.type == "cpu" else 4 * size)
+    return Episodes.join([finish(start[rows].to(device)) for rows in batches])[order.argsort()]
 
 
 @torch.no_grad()
+@unchanging_weights()
 def decode(
     policy: Policy,
     start: Episodes,
@@ -71,10 +88,10 @@ def decode(
             going = torch.nonzero(live)[:, 0]
             if not len(going):
                 break
-            if len(going) < len(rows):
+            if len(going) < len(rows) - policy.caches * len(rows) // 8:
                 rows, positions, live, tokens, *rest = take_rows((rows, positions, live, tokens, *state), going)
                 state = tuple(rest)
-    return Episodes(start.vocabulary, ids, lengths, start.prompt_lengths)
+    return replace(start, ids=ids, lengths=lengths)
 
 
 @torch.no_grad()
@@ -82,7 +99,9 @@ def read(policy: Policy, episodes: Episodes, latent: Tensor) -> tuple[Tensor, St
     """Catch up with `episodes`: each row's newest token, (B,), and the policy's state just before it."""
     inputs = policy.inputs(episodes.ids)
     state = advance_ragged(
-        policy.start(latent), episodes.lengths, lambda rows, length, part: policy(inputs[rows, :length], part)[1]
+        policy.begin(episodes, latent),
+        episodes.lengths,
+        lambda rows, length, part: policy(inputs[rows, :length], part)[1],
     )
     return inputs.gather(1, episodes.lengths[:, None])[:, 0], state
 
@@ -105,6 +124,7 @@ def draw(logits: Tensor, temperature: float = 1.0, generator: torch.Generator | 
     require(0 <= temperature < math.inf, f"The temperature is 0 or more, not {temperature}.")
     if temperature < 1e-6:
         return logits.argmax(-1, keepdim=True).expand(-1, count)
+    logits = logits.float()
     probabilities = (logits if temperature == 1 else logits / temperature).softmax(-1)
     rows, size = logits.shape
     block = 16 * math.ceil(math.sqrt(size) / 16)

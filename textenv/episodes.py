@@ -1,10 +1,10 @@
 """A batch of texts as tensors: what envs hold, policies write and rewards read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from textenv.errors import InputError, require
 from textenv.vocabulary import Vocabulary
 
 _FEWEST_TO_SORT, _MOST_IN_BUCKET = 48, 256
+
+Observations = np.ndarray | Tensor | Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,20 +27,29 @@ class Episodes:
         ids: (B, T) token ids.
         lengths: (B,) tokens in each row, counting the prompt and the end token.
         prompt_lengths: (B,) how many of them were given, not written.
+        sources: (B, S) the padded ids of what each row rewrites, in the envs that have that.
+        targets: (B,) the level that it is asked for, or the number of the style.
     """
 
     vocabulary: Vocabulary
     ids: Tensor
     lengths: Tensor
     prompt_lengths: Tensor
+    sources: Tensor | None = None
+    targets: Tensor | None = None
 
     @classmethod
     def from_texts(cls, vocabulary: Vocabulary, texts: Sequence[str], max_length: int | None = None) -> Self:
         """Finished episodes that wrote `texts`. Those that do not fit `max_length`, end token and all, are left out."""
-        rows = [[*vocabulary.encode(text), vocabulary.eos_id] for text in texts]
-        rows = [row for row in rows if max_length is None or len(row) <= max_length]
-        ids, lengths = _padded(rows, max(map(len, rows), default=1), vocabulary.pad_id)
-        return cls(vocabulary, ids, lengths, torch.zeros_like(lengths))
+        return cls.from_rows(vocabulary, vocabulary.encode_all(texts), max_length)
+
+    @classmethod
+    def from_rows(cls, vocabulary: Vocabulary, rows: Sequence[Sequence[int]], max_length: int | None = None) -> Self:
+        """The same, from the texts' ids."""
+        rows = [row for row in rows if max_length is None or len(row) < max_length]
+        ids, lengths = _padded(rows, max(map(len, rows), default=0) + 1, vocabulary.pad_id)
+        ids.scatter_(1, lengths[:, None], vocabulary.eos_id)
+        return cls(vocabulary, ids, lengths + 1, torch.zeros_like(lengths))
 
     @classmethod
     def from_prompts(cls, vocabulary: Vocabulary, prompts: Sequence[str], max_length: int) -> Self:
@@ -57,9 +68,12 @@ class Episodes:
         return cls(vocabulary, ids, lengths, lengths.clone())
 
     @classmethod
-    def from_observations(cls, vocabulary: Vocabulary, observations: np.ndarray | Tensor) -> Self:
-        """Episodes as an env shows them, (B, max_length). No prompt shows there, so all tokens count as written."""
-        ids = observations.long() if isinstance(observations, Tensor) else torch.tensor(observations)
+    def from_observations(cls, vocabulary: Vocabulary, observations: Observations) -> Self:
+        """Episodes as an env shows them, in a batch. No prompt shows there, so all tokens count as written."""
+        if isinstance(observations, Mapping):
+            sources, targets = _tensor(observations["source"]).long(), _tensor(observations["target"])[:, 0].float()
+            return replace(cls.from_observations(vocabulary, observations["output"]), sources=sources, targets=targets)
+        ids = observations.long() if isinstance(observations, Tensor) else _tensor(observations)
         require(
             ids.ndim == 2 and not ids.is_floating_point() and 0 <= ids.min() <= ids.max() < len(vocabulary),
             "A policy reads observations of token ids, as the env gives them. No wrapper may change their form.",
@@ -70,19 +84,59 @@ class Episodes:
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
         """The rows of all `batches`, padded to the widest."""
-        vocabulary, width = batches[0].vocabulary, max(batch.width for batch in batches)
-        ids = [torch.constant_pad_nd(batch.ids, (0, width - batch.width), vocabulary.pad_id) for batch in batches]
-        lengths = torch.cat([batch.lengths for batch in batches])
-        return cls(vocabulary, torch.cat(ids), lengths, torch.cat([batch.prompt_lengths for batch in batches]))
+        vocabulary, columns = batches[0].vocabulary, []
+        for parts in zip(*(batch.tensors for batch in batches), strict=True):
+            if parts[0].ndim == 2:
+                width = max(part.shape[1] for part in parts)
+                parts = tuple(torch.constant_pad_nd(x, (0, width - x.shape[1]), vocabulary.pad_id) for x in parts)
+            columns.append(torch.cat(parts))
+        return cls(vocabulary, *columns)
+
+    def rewriting(self, sources: Sequence[str], max_length: int) -> Self:
+        """These episodes, each with a source. One of `max_length` tokens or more is refused, and never cut."""
+        rows = self.vocabulary.encode_all(sources)
+        for source, row in zip(sources, rows, strict=True):
+            if not 0 < len(row) < max_length:
+                raise InputError(
+                    f"The source {source[:60]!r} has {len(row)} tokens, and it may have from 1 to {max_length - 1}. "
+                    "Split it into sentences, or train with a higher max_length."
+                )
+        return replace(self, sources=_padded(rows, max_length, self.vocabulary.pad_id)[0].to(self.device))
+
+    def aimed_at(self, targets: Tensor) -> Self:
+        return replace(self, targets=targets.to(self.device))
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """The fields that have a row for each episode, in order."""
+        own = self.ids, self.lengths, self.prompt_lengths
+        return own if self.sources is None else (*own, self.sources, self.target_values)
+
+    def observations(self) -> Tensor | dict[str, Tensor]:
+        """As an env shows them, in new tensors."""
+        if self.sources is None:
+            return self.ids.clone()
+        return {
+            "output": self.ids.clone(),
+            "source": self.sources.clone(),
+            "target": self.target_values[:, None].clone(),
+        }
 
     def __len__(self) -> int:
         return self.ids.shape[0]
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
-        return type(self)(self.vocabulary, self.ids[rows], self.lengths[rows], self.prompt_lengths[rows])
+        return type(self)(self.vocabulary, *[tensor[rows] for tensor in self.tensors])
 
     def to(self, device: torch.device | str) -> Self:
-        return type(self)(self.vocabulary, *(x.to(device) for x in (self.ids, self.lengths, self.prompt_lengths)))
+        return type(self)(self.vocabulary, *[tensor.to(device) for tensor in self.tensors])
+
+    def groups(self) -> Tensor:
+        """(B,) numbers from 0, the same for rows that were given the same prompt, source and target."""
+        given = torch.where(self.positions < self.prompt_lengths[:, None], self.ids, -1)
+        if self.sources is not None:
+            given = torch.cat([given, self.sources, self.target_values.view(torch.int32)[:, None]], dim=1)
+        return given.unique(dim=0, return_inverse=True)[1]
 
     def trimmed(self) -> Self:
         """Without the columns that are padding in every row."""
@@ -142,6 +196,22 @@ class Episodes:
         """(B,) true where the row has its end token, or has no room for another."""
         return (self.text_lengths < self.lengths) | (self.lengths == self.width)
 
+    @property
+    def source_ids(self) -> Tensor:
+        if self.sources is None:
+            raise InputError("These episodes have no source. Use Simplify-v0 or Transfer-v0, or give source=.")
+        return self.sources
+
+    @property
+    def target_values(self) -> Tensor:
+        if self.targets is None:
+            raise InputError("These episodes have no target. Use Simplify-v0 or Transfer-v0.")
+        return self.targets
+
+    @cached_property
+    def source_texts(self) -> list[str]:
+        return list(map(self.vocabulary.decode, self.source_ids.tolist()))
+
     @cached_property
     def texts(self) -> list[str]:
         """Each prompt with its completion."""
@@ -170,3 +240,7 @@ def _padded(rows: Sequence[Sequence[int]], width: int, pad_id: int) -> tuple[Ten
     ids = np.full((len(rows), width), pad_id, np.int64)
     ids[np.arange(width) < lengths[:, None]] = np.fromiter(chain.from_iterable(rows), np.int64)
     return torch.from_numpy(ids), torch.from_numpy(lengths)
+
+
+def _tensor(values: np.ndarray | Tensor) -> Tensor:
+    return values if isinstance(values, Tensor) else torch.tensor(values)

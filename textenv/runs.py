@@ -1,4 +1,4 @@
-"""Run folders. docs/runs.md gives the format."""
+"""Run folders. docs/commands.md gives the format."""
 
 import hashlib
 import json
@@ -10,26 +10,22 @@ from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from pickle import UnpicklingError
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from torch import nn
 
 from textenv.errors import InputError, require
-from textenv.networks import GuidedPolicy, LstmPolicy, Policy, PrefixValue, SentenceClassifier
+from textenv.networks import Estimator, Goal, Levels, Policy, PrefixValue, SentenceClassifier
+from textenv.networks.saving import restored, serialized
 from textenv.seeding import seeded
+from textenv.subwords import SubwordVocabulary
 from textenv.vocabulary import Vocabulary, WordVocabulary
 
-FORMAT = 1
-_NETWORKS = {
-    "lstm": LstmPolicy,
-    "guided-lstm": GuidedPolicy,
-    "sentence-classifier": SentenceClassifier,
-    "prefix-value": PrefixValue,
-}
-_KINDS: dict[type, str] = {network: kind for kind, network in _NETWORKS.items()}
-_WEIGHTS = ("policy", "pretrained", "discriminator", "value")
+FORMAT = 2
+_WEIGHTS = ("policy", "pretrained", "discriminator", "value", "estimator", "classifier", "goal")
 _FILES = (
     "run.json",
     "vocabulary.json",
@@ -61,7 +57,13 @@ class Run:
 
     @classmethod
     def create(
-        cls, path: str | PathLike[str], vocabulary: Vocabulary, max_length: int, *, overwrite: bool, **record: Any
+        cls,
+        path: str | PathLike[str],
+        vocabulary: Vocabulary | None,
+        max_length: int,
+        *,
+        overwrite: bool,
+        **record: Any,
     ) -> Self:
         """Start a run in `path`. With `overwrite` an earlier run's files go, and any others stay."""
         path = Path(path).expanduser()
@@ -69,10 +71,13 @@ class Run:
         path.mkdir(parents=True, exist_ok=True)
         for name in _FILES:
             (path / name).unlink(missing_ok=True)
-        versions = {name: version(name) for name in ("textenv", "torch", "gymnasium", "numpy")}
+        for events in path.glob("tensorboard/events.out.tfevents.*"):
+            events.unlink()
+        versions = {name: version(name) for name in ("textenv", "torch", "gymnasium", "numpy", "transformers")}
         versions["python"] = platform.python_version()
         record = {"format": FORMAT, "max_length": max_length, **record, "versions": versions}
-        replace_file(path / "vocabulary.json", lambda file: file.write_text(json.dumps(vocabulary.to_json())))
+        if vocabulary is not None:
+            replace_file(path / "vocabulary.json", lambda file: file.write_text(json.dumps(vocabulary.to_json())))
         _write_record(path, record)
         return cls(path)
 
@@ -83,8 +88,15 @@ class Run:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
+        require(self.recipe != "difficulty", f"{self.path} is an estimator. It scores text, and does not write any.")
         with self._reading("vocabulary.json") as file:
-            return WordVocabulary(**json.loads(file.read_bytes()))
+            saved = json.loads(file.read_bytes())
+            return SubwordVocabulary(**saved) if "tokenizer" in saved else WordVocabulary(**saved)
+
+    @property
+    def recipe(self) -> str | None:
+        """The `textenv train` sub-command that made the run, if one did."""
+        return self.record.get("recipe")
 
     @property
     def source(self) -> str | None:
@@ -116,10 +128,24 @@ class Run:
     def value(self) -> PrefixValue:
         return self._load("value")
 
-    def save(self, name: str, network: Policy | SentenceClassifier | PrefixValue) -> None:
-        require(type(network) in _KINDS, f"A run cannot hold a {type(network).__name__}. Save its state_dict yourself.")
-        metadata = {"network": json.dumps({"kind": _KINDS[type(network)], "config": network.config})}
-        content = save({key: tensor.cpu() for key, tensor in network.state_dict().items()}, metadata)
+    def classifier(self) -> SentenceClassifier:
+        """The style classifier that training was rewarded by."""
+        return self._load("classifier")
+
+    def estimator(self) -> Estimator:
+        """A difficulty run's, or the one whose levels a simplifier writes at."""
+        goal = self.goal() if self.has("goal") else None
+        return goal.estimator if isinstance(goal, Levels) else self._load("estimator", worded=False)
+
+    def goal(self) -> Goal:
+        """What the policy's targets mean."""
+        return self._load("goal", worded=False)
+
+    def save(self, name: str, network: nn.Module) -> None:
+        """A policy's goal is also saved apart, so that an env can read it alone."""
+        if name == "policy" and isinstance(network, Policy) and network.goal:
+            self.save("goal", network.goal)
+        content = serialized(network)
         replace_file(self.path / f"{name}.safetensors", lambda file: file.write_bytes(content))
 
     def state(self) -> dict[str, Any]:
@@ -133,20 +159,23 @@ class Run:
         replace_file(self.path / "state.pt", lambda file: torch.save(state, file))
 
     def log(self, figures: Mapping[str, Any]) -> None:
-        """Add a line to `metrics.jsonl`."""
+        """Add a line to `metrics.jsonl`, and its numbers to TensorBoard under their `phase`, at their `step`."""
+        from torch.utils.tensorboard import SummaryWriter
+
         with (self.path / "metrics.jsonl").open("a") as file:
             print(json.dumps(figures), file=file)
+        with SummaryWriter(self.path / "tensorboard") as board:
+            for name in figures.keys() - {"phase", "step"}:
+                board.add_scalar(f"{figures['phase']}/{name}", figures[name], figures["step"])
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
-    def _load(self, name: str) -> Any:
+    def _load(self, name: str, *, worded: bool = True) -> Any:
+        vocabulary = self.vocabulary if worded else None
         require(self.has(name), f"The run {self.path} has no {name} weights.")
-        with self._reading(f"{name}.safetensors") as file, safe_open(file, "pt") as weights, seeded(0):
-            description = json.loads(weights.metadata()["network"])
-            network = _NETWORKS[description["kind"]](self.vocabulary, **description["config"])
-            network.load_state_dict({key: weights.get_tensor(key) for key in weights.keys()})  # noqa: SIM118
-        return network.eval()
+        with self._reading(f"{name}.safetensors") as file, seeded(0):
+            return restored(file, vocabulary)
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
@@ -170,11 +199,6 @@ class Run:
 RunLike = Run | str | PathLike[str]
 
 
-def load_policy(source: Policy | RunLike) -> Policy:
-    """A policy as it is, or a run's."""
-    return source if isinstance(source, Policy) else Run(source).policy()
-
-
 def is_run(path: Path) -> bool:
     return (path / "run.json").is_file()
 
@@ -195,3 +219,16 @@ def replace_file(path: Path, write: Callable[[Path], object]) -> None:
     partial = path.with_name(path.name + ".partial")
     write(partial)
     partial.replace(path)
+
+
+@contextmanager
+def replacing_run(path: Path) -> Iterator[Path]:
+    """A folder to write a run in. Only when that has all been written does it replace the run in `path`."""
+    path.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(".partial", dir=path) as staging:
+        yield Path(staging)
+        for name in reversed(_FILES):
+            if (Path(staging) / name).exists():
+                (Path(staging) / name).replace(path / name)
+            else:
+                (path / name).unlink(missing_ok=True)

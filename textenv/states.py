@@ -1,6 +1,6 @@
 """The state that a policy or a dense reward carries from one chunk of tokens to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -14,8 +14,22 @@ def take_rows(state: State, rows: Tensor) -> State:
 
 
 def put_rows(state: State, rows: Tensor, new: State) -> State:
-    """A copy of `state` with `rows` replaced."""
-    return tuple(part.index_copy(0, rows, update) for part, update in zip(state, new, strict=True))
+    """A copy of `state` with `rows` replaced. Where one is smaller, as a cache that grows may be, it is widened."""
+    return tuple(_put(part, rows, update) for part, update in zip(state, new, strict=True))
+
+
+def widened(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """`tensor` with zeros before it along each dimension, to make up `shape`."""
+    missing = [amount for have, want in zip(tensor.shape, shape, strict=True) for amount in (0, want - have)]
+    return torch.constant_pad_nd(tensor, missing[::-1]) if any(missing) else tensor
+
+
+def _put(part: Tensor, rows: Tensor, update: Tensor) -> Tensor:
+    if part.shape[1:] != update.shape[1:]:
+        shape = list(map(max, part.shape[1:], update.shape[1:]))
+        part, update = widened(part, (len(part), *shape)), widened(update, (len(update), *shape))
+    dtype = torch.promote_types(part.dtype, update.dtype)
+    return part.to(dtype).index_copy(0, rows, update.to(dtype))
 
 
 def advance_ragged(state: State, lengths: Tensor, advance: Callable[[Tensor, int, State], State]) -> State:

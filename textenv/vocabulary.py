@@ -43,6 +43,9 @@ class Vocabulary(ABC):
     def encode(self, text: str) -> list[int]:
         """The ids of `text`, with no end token."""
 
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return list(map(self.encode, texts))
+
     @abstractmethod
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, up to the first end token and without padding."""
@@ -75,23 +78,31 @@ class WordVocabulary(Vocabulary):
         words: The words, which take the ids from 3 up.
         closing: Punctuation that is written against the word before it.
         opening: Punctuation that is written against the word after it. A mark that is in both, like `"`, alternates.
+        characters: Take every character, white space included, for a word. That suits scripts that have no spaces.
     """
 
     pad_id, eos_id, unk_id = 0, 1, 2
     special_ids = (pad_id, unk_id)
 
-    def __init__(self, words: Sequence[str], closing: Iterable[str] = (), opening: Iterable[str] = ()) -> None:
+    def __init__(
+        self, words: Sequence[str], closing: Iterable[str] = (), opening: Iterable[str] = (), characters: bool = False
+    ) -> None:
+        self._characters, self._split = characters, list if characters else split_words
         self.tokens = ["<pad>", "<eos>", "<unk>", *words]
         self._ids = {word: index for index, word in enumerate(words, start=3)}
         self._closing, self._opening = frozenset(closing), frozenset(opening)
 
     @classmethod
-    def build(cls, texts: Sequence[str], max_words: int = 10_000, min_count: int = 1) -> Self:
+    def build(
+        cls, texts: Sequence[str], max_words: int = 10_000, min_count: int = 1, *, characters: bool = False
+    ) -> Self:
         """Take the commonest words of `texts`, and space punctuation as `texts` do."""
-        counts = Counter(chain.from_iterable(map(split_words, texts)))
+        counts = Counter(chain.from_iterable(texts if characters else map(split_words, texts)))
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
         words = [word for word in ranked[:max_words] if counts[word] >= min_count]
         require(words, f"No word occurs {min_count} or more times in the data, so the vocabulary would be empty.")
+        if characters:
+            return cls(words, characters=True)
         marks = _PUNCTUATION.findall("\n".join(islice(texts, _SPACING_SAMPLE)))
         outer = [(before, mark, after) for before, mark, after in marks if not (before and after)]
         uses = Counter(mark for _, mark, _ in outer)
@@ -104,7 +115,7 @@ class WordVocabulary(Vocabulary):
         return len(self.tokens)
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(word, self.unk_id) for word in split_words(text)]
+        return [self._ids.get(word, self.unk_id) for word in self._split(text)]
 
     def decode(self, ids: Iterable[int]) -> str:
         pieces, space, quotes = [], "", set[str]()
@@ -119,8 +130,9 @@ class WordVocabulary(Vocabulary):
                 closes, opens = token in quotes, token not in quotes
                 quotes ^= {token}
             pieces.append(token if closes else space + token)
-            space = "" if opens else " "
+            space = "" if opens or self._characters else " "
         return "".join(pieces)
 
     def to_json(self) -> dict[str, Any]:
-        return {"words": self.tokens[3:], "closing": sorted(self._closing), "opening": sorted(self._opening)}
+        words = {"words": self.tokens[3:], "closing": sorted(self._closing), "opening": sorted(self._opening)}
+        return words | ({"characters": True} if self._characters else {})

@@ -66,8 +66,8 @@ class _Random:
     def learn(self, total_timesteps: int) -> None:
         """It is never trained."""
 
-    def predict(self, observation: np.ndarray, state: Any = None, episode_start: Any = None) -> tuple[np.ndarray, None]:
-        return self._rng.choice(self._allowed, len(observation)), None
+    def predict(self, observation: Any, state: Any = None, episode_start: Any = None) -> tuple[np.ndarray, None]:
+        return self._rng.choice(self._allowed, _count(observation)), None
 
 
 class _Sb3:
@@ -99,12 +99,16 @@ class _Sb3:
         self._model.learn(total_timesteps, self._callbacks, reset_num_timesteps=False)
         self.num_timesteps = self._model.num_timesteps
 
-    def predict(self, observation: np.ndarray, state: Any = None, episode_start: Any = None) -> tuple[np.ndarray, Any]:
+    def predict(self, observation: Any, state: Any = None, episode_start: Any = None) -> tuple[np.ndarray, Any]:
         options = dict(self._options)
         if "action_masks" in options:
-            options["action_masks"] = np.tile(options["action_masks"], (len(observation), 1))
+            options["action_masks"] = np.tile(options["action_masks"], (_count(observation), 1))
         actions, state = self._model.predict(observation, state, episode_start, **options)
         return actions, state
+
+
+def _count(observations: Any) -> int:
+    return len(observations["output"] if isinstance(observations, dict) else observations)
 
 
 def _reinforce(entry: Entry) -> Reinforce:

@@ -13,12 +13,12 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from textenv.agents.agent import starting_policy
 from textenv.agents.benchmark.contestants import UNTRAINED, UNTUNED, Contestant, Entry, contestant
 from textenv.agents.collection import tasks_of
 from textenv.agents.reinforce import ReinforceSettings
 from textenv.errors import InputError, require
 from textenv.metrics import self_bleu
-from textenv.networks import LstmPolicy
 from textenv.runs import Run, replace_file
 from textenv.seeding import seeded
 from textenv.vocabulary import split_words
@@ -59,14 +59,14 @@ class Benchmark:
     seeds: int = 3
     """Trials of each agent on each reward."""
     run: Path | None = None
-    """The run whose pre-trained policy every agent starts from. The default is a new LSTM."""
+    """The run whose pre-trained policy every agent starts from. The default is a new network."""
     data: str | None = None
     """The env's data. The default is the run's, or the env's own."""
     tokens: int | None = None
     """The budget of a trial, in tokens. With no budget it is 100,000."""
     seconds: float | None = None
     """The budget of a trial in seconds instead. Evaluation is not counted."""
-    learning_rates: tuple[float, ...] = (ReinforceSettings.learning_rate,)
+    learning_rates: tuple[float, ...] = (3e-4,)
     """With several, every agent tries each on a seed of its own and keeps the best."""
     kl: float = ReinforceSettings.kl
     """The weight of the KL anchor, for every agent that can have one."""
@@ -119,7 +119,7 @@ class Benchmark:
         with seeded(seed):
             run = self.run and Run(self.run)
             weights = "pretrained" if run and run.has("pretrained") else "policy"
-            policy = run.policy(weights) if run else LstmPolicy(tasks_of(envs)[0].vocabulary).eval()
+            policy = run.policy(weights) if run else starting_policy(None, tasks_of(envs)[0], seed).eval()
         policy.latent_scale = 0.0  # SB3 has nowhere to keep a latent, so nobody draws one.
         agent, seconds = make(Entry(envs, policy, seed, self.kl if run else 0.0, rate, self.device)), 0.0
         budget = self.seconds or self.tokens or _DEFAULT_TOKENS

@@ -1,6 +1,7 @@
 """What `Reinforce` does around each update, as SB3 callbacks."""
 
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +16,9 @@ from textenv.agents.returns import ReturnScale
 from textenv.agents.sb3.policies import LOWEST_LOGIT
 from textenv.episodes import Episodes
 from textenv.errors import require
+from textenv.loading import load_policy
 from textenv.networks import Policy
-from textenv.runs import RunLike, load_policy
+from textenv.runs import RunLike
 
 
 class KlAnchor(BaseCallback):
@@ -61,7 +63,7 @@ class UpdateRewards(BaseCallback):
 
     def __init__(self, batch_size: int = 128) -> None:
         super().__init__()
-        self._batch_size, self._finished = batch_size, list[np.ndarray]()
+        self._batch_size, self._finished = batch_size, list[Any]()
 
     def _init_callback(self) -> None:
         apart = isinstance(self.training_env.unwrapped, SubprocVecEnv)
@@ -71,7 +73,7 @@ class UpdateRewards(BaseCallback):
         self._finished += [info["terminal_observation"] for info in self.locals["infos"] if "text" in info]
         if len(self._finished) >= self._batch_size:
             tasks = self.training_env.get_attr("task")
-            episodes = Episodes.from_observations(tasks[0].vocabulary, np.stack(self._finished))
+            episodes = Episodes.from_observations(tasks[0].vocabulary, torch.utils.data.default_collate(self._finished))
             for name, value in update_rewards(tasks, episodes).items():
                 self.logger.record(name, value)
             self._finished.clear()

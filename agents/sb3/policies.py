@@ -17,10 +17,11 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import Tensor, nn
 
-from textenv.episodes import Episodes
+from textenv.episodes import Episodes, Observations
 from textenv.errors import require
+from textenv.loading import load_policy
 from textenv.networks import Policy
-from textenv.runs import RunLike, load_policy
+from textenv.runs import RunLike
 
 LOWEST_LOGIT = -100.0
 """Stands in for −∞ at the special ids, which would make SB3's entropy NaN."""
@@ -39,14 +40,14 @@ class PrefixFeatures(BaseFeaturesExtractor):
         """Dropout stays off, as it does in `Reinforce`."""
         return self
 
-    def forward(self, observations: Tensor) -> Tensor:
-        """(B, max_length) → (B, width). Prefixes of like length are read together, to spend little on padding."""
+    def forward(self, observations: Observations) -> Tensor:
+        """B observations → (B, width). Prefixes of like length are read together, to spend little on padding."""
         episodes = Episodes.from_observations(self.policy.vocabulary, observations)
         order, parts = episodes.lengths.argsort(), []
         for batch in episodes[order].batches(max(_ROWS_PER_BUCKET, len(episodes) // 8)):
             latent = torch.zeros(len(batch), self.policy.latent_size, device=batch.device)
-            hidden, _ = self.policy(self.policy.inputs(batch.ids), self.policy.start(latent))
-            parts.append(hidden.take_along_dim(batch.lengths[:, None, None], dim=1)[:, 0])
+            hidden, _ = self.policy(self.policy.inputs(batch.ids), self.policy.begin(batch, latent))
+            parts.append(hidden.take_along_dim(batch.lengths[:, None, None], dim=1)[:, 0].float())
         return torch.cat(parts)[order.argsort()]
 
 
@@ -56,7 +57,7 @@ class _OutputLayer(nn.Module):
         self._logits = features.policy.logits
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return self._logits(hidden).clamp(min=LOWEST_LOGIT)
+        return self._logits(hidden).float().clamp(min=LOWEST_LOGIT)
 
 
 class _QValues(_OutputLayer):

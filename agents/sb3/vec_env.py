@@ -10,6 +10,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from textenv.agents.collection import tasks_of
+from textenv.envs.core import observation_row
 from textenv.envs.single import info_row
 from textenv.errors import require
 
@@ -28,10 +29,12 @@ class TextVecEnv(VecEnv):
         self._actions = np.zeros(envs.num_envs, np.int64)
         self._returns, self._steps, self._began = np.zeros(envs.num_envs), np.zeros_like(self._actions), time.time()
 
-    def reset(self) -> np.ndarray:
-        prompts = [options.get("prompt", "") for options in self._options]
+    def reset(self) -> Any:
+        """An option that only some envs were given is left empty in the others."""
+        keys = {key for options in self._options for key in options}
+        options = {key: [each.get(key, None if key == "target" else "") for each in self._options] for key in keys}
         seeds: Any = None if self._seeds[0] is None else self._seeds
-        observations, _ = self.envs.reset(seed=seeds, options={"prompt": prompts} if any(prompts) else None)
+        observations, _ = self.envs.reset(seed=seeds, options=options or None)
         self._reset_seeds()
         self._reset_options()
         self._returns[:] = self._steps[:] = 0
@@ -48,7 +51,8 @@ class TextVecEnv(VecEnv):
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in (truncated & ~terminated).tolist()]
         for row in np.flatnonzero(dones).tolist():
             episode = {"r": self._returns[row], "l": self._steps[row], "t": time.time() - self._began}
-            infos[row] |= info_row(info, row) | {"terminal_observation": observations[row], "episode": episode}
+            final = {"terminal_observation": observation_row(observations, row), "episode": episode}
+            infos[row] |= info_row(info, row) | final
         if dones.any():
             self._returns[dones] = self._steps[dones] = 0
             observations, _ = self.envs.reset(options={"reset_mask": dones})

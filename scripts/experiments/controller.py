@@ -11,6 +11,7 @@ import tyro
 
 from textenv.agents import GuiderMPC
 from textenv.agents.agent import Agent
+from textenv.agents.collection import tasks_of
 from textenv.episodes import Episodes
 from textenv.metrics import self_bleu, tokenize
 from textenv.runs import Run
@@ -25,7 +26,9 @@ def compare(
     horizon: int = 4,
     value_tokens: int = 500_000,
 ) -> None:
-    """Print a Markdown table. Best-of-N has N = K × horizon, so that both run the policy about as many times."""
+    """Print a Markdown table. Best-of-N has N = K × horizon, and so has the controller that commits to a whole horizon,
+    so that all run the policy about as many times.
+    """
     folder = Run(run)
     env = gym.make_vec("textenv/Generate-v0", tokenizer=folder, data=folder.source, reward=reward)
     plain = Agent(folder.policy("pretrained"), folder.max_length, seed=0, device="auto")
@@ -36,17 +39,18 @@ def compare(
     score = controller.reward.score
 
     def best_of(count: int) -> Episodes:
-        pool = plain.write([""] * texts * count, 1.0, generator)
+        pool = plain.write(tasks_of(env)[0].blank(texts * count), 1.0, generator)
         return pool[score(pool).total.view(texts, count).argmax(1) + count * torch.arange(texts, device=plain.device)]
 
-    def planned(count: int, softness: float) -> Episodes:
-        planner = GuiderMPC(plain, env, candidates=count, horizon=horizon, softness=softness)
+    def planned(count: int, softness: float | None, stride: int = 1) -> Episodes:
+        planner = GuiderMPC(plain, env, candidates=count, horizon=horizon, softness=softness, stride=stride)
         planner.value = controller.value
-        return planner.write([""] * texts, 1.0, generator)
+        return planner.write(tasks_of(env)[0].blank(texts), 1.0, generator)
 
     rows: dict[str, Callable[[], Episodes]] = {"sampling": partial(best_of, 1)}
     for count in candidates:
         rows[f"controller, K = {count}"] = partial(planned, count, 0)
+        rows[f"controller, K = {count * horizon}, stride {horizon}"] = partial(planned, count * horizon, 0, horizon)
         rows[f"best of {count * horizon}"] = partial(best_of, count * horizon)
     rows["controller, sampling"] = partial(planned, controller.settings.candidates, controller.settings.softness)
     print("| | Return (95%) | Self-BLEU-4 | Length | Seconds |\n|---|---|---|---|---|")

@@ -93,7 +93,7 @@ def test_predict_drives_envs_that_reset_at_different_times_as_well_as_generate_w
         GuiderMPC(run, envs, candidates=16, softness=0, seed=0).learn(30_000),
         envs.unwrapped.task.reward,
     )
-    written = controller.write(["two", "the"] * 150, 1.0, None)
+    written = controller.write(Episodes.from_prompts(run.vocabulary, ["two", "the"] * 150, run.max_length), 1.0)
     stepped = evaluate_agent(controller, envs, 300, seed=0)["return"]
     assert stepped == pytest.approx(reward.score(written).total.mean().item(), abs=0.1)
     assert stepped > evaluate_agent(Reinforce(envs, run, seed=0), envs, 300, seed=0)["return"] + 0.1

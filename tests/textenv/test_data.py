@@ -41,7 +41,6 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
         ("a.txt", b" \n\n", "is empty"),
         ("a.txt", bytes(range(256)) * 4, "not plain text"),
         ("a.txt", b"ok\n" + b"x " * 60_000, "line 2"),
-        ("a.csv", b"id,text\n1,a\n", "is a table"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_named_with_the_cause(tmp_path, name, content, message):

@@ -8,10 +8,10 @@ from torch.testing import assert_close
 
 from textenv.decoding import generate
 from textenv.episodes import Episodes
+from textenv.layers import linear
 from textenv.networks import LstmPolicy
 from textenv.networks.guider import guider_objective
 from textenv.networks.latent import gaussian_kl
-from textenv.networks.layers import linear
 from textenv.rewards import GuiderMatching
 
 

@@ -2,9 +2,8 @@
 
 import os
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
-
-import pooch
 
 from textenv.errors import InputError, require
 
@@ -19,6 +18,8 @@ class RemoteFile:
 
     def fetch(self) -> Path:
         """The cached file, downloaded first if it is not there. The cache is `$TEXTENV_DATA`, or the user's own."""
+        import pooch
+
         path = Path(os.environ.get("TEXTENV_DATA") or pooch.os_cache("textenv")).expanduser() / self.name
         if self.sha256 is None:
             pooch.get_logger().warning("%s has no known checksum: only its address pins it.", self.name)
@@ -34,3 +35,10 @@ class RemoteFile:
         except ValueError as error:
             raise InputError(f"{self.url} did not match its checksum. Save a good copy as {path}") from error
         return path
+
+
+_REGISTRY = files("textenv.data").joinpath("public_files.txt").read_text("utf-8")
+FILES = {
+    name: RemoteFile(name, url, None if sha256 == "-" else sha256)
+    for name, sha256, url in map(str.split, _REGISTRY.splitlines())
+}

@@ -12,9 +12,10 @@ person, verb, thing and fixture with the place.
 
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
+from textenv.data.corpus import Example
 from textenv.data.lexicon import (
     ANYWHERE,
     GESTURES,
@@ -60,6 +61,24 @@ def captions(count: int, seed: int = 0) -> list[str]:
     """`count` valid sentences, at every level and in both sentiments."""
     rng = random.Random(seed)
     return [render(random_scene(rng), rng.choice(list(TEMPLATES))) for _ in range(count)]
+
+
+def simplifications(count: int, seed: int = 0) -> list[Example]:
+    """`count` pairs that tell one scene at level 2 or 3, and then at a lower one."""
+    rng = random.Random(seed)
+    drawn = ((random_scene(rng), *rng.choice([(3, 2), (3, 1), (2, 1)])) for _ in range(count))
+    return [Example(render(scene, low), render(scene, high), float(low)) for scene, high, low in drawn]
+
+
+def labelled(count: int, seed: int = 0) -> list[Example]:
+    """`count` sentences with their level and their sentiment. Each one's source is its scene in the other sentiment."""
+    rng, examples = random.Random(seed), []
+    for _ in range(count):
+        scene, level = random_scene(rng), rng.choice(list(TEMPLATES))
+        (other,) = MOODS.keys() - {scene.setting.sentiment}
+        opposite = Scene(replace(scene.setting, sentiment=other), scene.choices)
+        examples.append(Example(render(scene, level), render(opposite, level), float(level), scene.setting.sentiment))
+    return examples
 
 
 def random_scene(rng: random.Random) -> Scene:

@@ -1,43 +1,29 @@
-"""What a `data=` argument means."""
+"""What a `data=` argument means, where the data is plain sentences."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from os import PathLike
-from pathlib import Path
+from typing import Any
 
-from textenv.data import grammar
-from textenv.data.corpus import SPLITS, Corpus
-from textenv.data.files import read_lines
-from textenv.data.named import NAMED
+from textenv.data import grammar, named
+from textenv.data.corpus import SPLITS, Corpus, Item
+from textenv.data.files import name_parts
+from textenv.data.tables import File, read_lines
 from textenv.errors import InputError, require
 
 GRAMMAR = "grammar"
 """The name of the built-in, synthetic corpus."""
 
-Data = str | PathLike[str] | Sequence[str] | Mapping[str, Sequence[str]] | Corpus
-"""A data set's name, a file, a folder, a list of sentences, or such lists by split."""
+Data = str | PathLike[str] | Sequence[Any] | Mapping[str, Any] | Corpus
+"""A data set's name, a file, a folder, a list, or such lists by split."""
 
 _STEMS = {"train": ("train",), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
 
 
-def load_corpus(data: Data) -> Corpus:
-    """Load `data`. Files have their missing splits held out of the training lines; lists are taken as they stand."""
-    if isinstance(data, Corpus):
-        return data
-    if isinstance(data, Mapping):
-        require({"train"} <= set(data) <= set(SPLITS), f"The keys of `data` are among {SPLITS}, and include 'train'.")
-        train, validation, test = (_checked(data.get(name, ())) for name in SPLITS)
-        require(train, "`data` has no sentences to train on.")
-        return Corpus(train, validation, test)
-    if not isinstance(data, str | PathLike):
-        return load_corpus({"train": data})
-    if data == GRAMMAR:
-        return _grammar()
-    if isinstance(data, str) and data in NAMED:
-        return NAMED[data]()
-    path = Path(data).expanduser().absolute()
-    require(path.exists(), f"{data} is not a file, a folder or a data set ({', '.join([GRAMMAR, *NAMED])}).")
-    return (_folder(path) if path.is_dir() else Corpus(read_lines(path), source=str(path))).with_held_out()
+def load_corpus(data: Data) -> Corpus[str]:
+    """Load sentences. Files have their missing splits held out of the training lines; lists are taken as they stand."""
+    sets = {GRAMMAR: _grammar} | {f.__name__: f for f in (named.coco, named.coco120k, named.news, named.news20k)}
+    return load(data, sets, lambda file: read_lines(str(file)), _sentences)
 
 
 def load_texts(data: Data) -> list[str]:
@@ -45,25 +31,56 @@ def load_texts(data: Data) -> list[str]:
     return load_corpus(data).train
 
 
+def load(
+    data: Data,
+    sets: Mapping[str, Callable[[], Corpus[Item]]],
+    read: Callable[[File], list[Item]],
+    convert: Callable[[Iterable[Any]], list[Item]],
+) -> Corpus[Item]:
+    """Load `data`, given the named `sets` of its kind, and how to `read` a file and `convert` a list of that kind."""
+    if isinstance(data, Corpus):
+        return data
+    if not isinstance(data, str | PathLike):
+        lists = data if isinstance(data, Mapping) else {"train": data}
+        require({"train"} <= set(lists) <= set(SPLITS), f"The keys of `data` are among {SPLITS}, and include 'train'.")
+        for items in lists.values():
+            require(isinstance(items, Iterable) and not isinstance(items, str), f"Expected a list: {items!r:.60}")
+        train, validation, test = (convert(lists.get(name, ())) for name in SPLITS)
+        require(train, "`data` has no sentences to train on.")
+        return Corpus(train, validation, test)
+    if isinstance(data, str) and data in sets:
+        return sets[data]()
+    file = File.of(data)
+    require(file.path.exists(), f"{file.path} is not a file, a folder or a data set ({', '.join(sets)}).")
+    files = split_files(file) if file.path.is_dir() else {"train": file}
+    require(
+        "train" in files, f"{data} has no train file. A data folder holds that and, if you like, validation and test."
+    )
+    train, validation, test = (read(files[name]) if name in files else [] for name in SPLITS)
+    return Corpus(train, validation, test, str(file)).with_held_out()
+
+
+def split_files(folder: File) -> dict[str, File]:
+    """The files of `folder` that are named for a split."""
+    files = {}
+    for split, stems in _STEMS.items():
+        paths = [path for path in sorted(folder.path.iterdir()) if name_parts(path)[0].lower() in stems]
+        require(len(paths) <= 1, f"{folder} has more than one {split} file: {', '.join(p.name for p in paths)}.")
+        if paths:
+            files[split] = File(paths[0], folder.columns)
+    return files
+
+
+def in_grammar_splits(items: list[Item]) -> Corpus[Item]:
+    return Corpus(items[4000:], items[:2000], items[2000:4000], GRAMMAR)
+
+
 @cache
-def _grammar() -> Corpus:
-    texts = grammar.captions(24_000)
-    return Corpus(texts[4000:], texts[:2000], texts[2000:4000], GRAMMAR)
+def _grammar() -> Corpus[str]:
+    return in_grammar_splits(grammar.captions(24_000))
 
 
-def _folder(path: Path) -> Corpus:
-    def read(split: str) -> list[str]:
-        files = [file for file in sorted(path.iterdir()) if file.stem.lower() in _STEMS[split]]
-        require(len(files) <= 1, f"{path} has more than one {split} file: {', '.join(file.name for file in files)}.")
-        return read_lines(files[0]) if files else []
-
-    train, validation, test = map(read, SPLITS)
-    require(train, f"{path} has no train.txt. A data folder holds that and, if you like, validation.txt and test.txt.")
-    return Corpus(train, validation, test, str(path))
-
-
-def _checked(texts: Iterable[str]) -> list[str]:
-    require(isinstance(texts, Iterable) and not isinstance(texts, str), f"Expected a list of sentences: {texts!r:.60}")
+def _sentences(texts: Iterable[Any]) -> list[str]:
     sentences = []
     for index, text in enumerate(texts):
         if not isinstance(text, str):

@@ -2,51 +2,20 @@
 
 import json
 import zipfile
-from collections.abc import Callable
 
-from textenv.data.corpus import Corpus, letters_and_digits
-from textenv.data.download import RemoteFile
-from textenv.data.files import read_lines
-
-_GITHUB = "https://raw.githubusercontent.com"
-_TEXYGEN = f"{_GITHUB}/geek-ai/Texygen/3104e22ac75f3cc2070da2bf5e2da6d2bef149ad/data"
-_NEWS_TEST = (f"{_TEXYGEN}/testdata/test_emnlp.txt", "03c646d08f766f4140443db4419b1f0ee292bc0db514208873e9f2e166b95bd2")
-_FILES = {
-    "coco/image_coco.txt": (
-        f"{_TEXYGEN}/image_coco.txt",
-        "2c0fd1f0f43aac6a9dc3926a535516ccf395de535e15ac1fd17cd569420736f5",
-    ),
-    "coco/test_coco.txt": (
-        f"{_TEXYGEN}/testdata/test_coco.txt",
-        "72e25c9fb4d2cd43182ac602c92f6ffc377762147f9709572943b0b09174bcae",
-    ),
-    "coco120k/reference.zip": (
-        f"{_GITHUB}/mtanti/coco-caption/6443991d2f471a83b2d1cd917e08b8a722b21702/codalab/reference/reference.zip",
-        "37e30ce3167f682913e9e374cdb357f0a781b3a813c2c168fc786ead86f4b482",
-    ),
-    "news/emnlp_news.txt": (f"{_TEXYGEN}/emnlp_news.txt", None),
-    "news/test_emnlp.txt": _NEWS_TEST,
-    "news20k/emnlp_news_min.txt": (
-        f"{_GITHUB}/eordanis/CIS-700_clone/5c27644503065520570718ef2e8b29f7dabd945a/data/emnlp_news_min.txt",
-        "df66dcad03b08270d789188bd1ac6257d74333d63b84122ed84f49c5ffebd243",
-    ),
-    "news20k/valid.txt": (
-        f"{_GITHUB}/pclucas14/GansFallingShort/e6be915b1aed7843d83f7d543bfb8de9f3d3461f"
-        "/real_data_experiments/data/news/valid.txt",
-        "e66a6fdd1f6cb15cb8f851051e5c49062270e0de1e69213289ce50b88a1d7281",
-    ),
-    "news20k/test_emnlp.txt": _NEWS_TEST,
-}
-FILES = {name: RemoteFile(name, url, sha256) for name, (url, sha256) in _FILES.items()}
+from textenv.data.corpus import Corpus, Example, letters_and_digits
+from textenv.data.download import FILES
+from textenv.data.files import read_text
+from textenv.data.tables import read_aligned, read_lines
 
 
-def coco() -> Corpus:
+def coco() -> Corpus[str]:
     """Texygen's 10,000 training and 10,000 test captions. The last 500 training lines are for validation."""
     train = _lines("coco/image_coco.txt")
     return Corpus(train[:-500], train[-500:], _lines("coco/test_coco.txt"), "coco")
 
 
-def coco120k() -> Corpus:
+def coco120k() -> Corpus[str]:
     """COCO captions in order of image id: 10,000 for testing, 10,000 for validation, 120,000 for training."""
     with zipfile.ZipFile(FILES["coco120k/reference.zip"].fetch()) as archive:
         images = json.loads(archive.read("answer.json"))
@@ -55,17 +24,17 @@ def coco120k() -> Corpus:
     return Corpus(texts[20_000:140_000], texts[10_000:20_000], texts[:10_000], "coco120k")
 
 
-def news() -> Corpus:
+def news() -> Corpus[str]:
     """EMNLP2017 WMT News, as Texygen has it."""
     return _news("news", "emnlp_news.txt")
 
 
-def news20k() -> Corpus:
+def news20k() -> Corpus[str]:
     """About 20,000 sentences of the same news, with the same test set."""
     return _news("news20k", "emnlp_news_min.txt", "valid.txt")
 
 
-def _news(name: str, *training_files: str) -> Corpus:
+def _news(name: str, *training_files: str) -> Corpus[str]:
     """The training files less any test sentence. Their last 1,000 lines are for validation."""
     test = _lines(f"{name}/test_emnlp.txt")
     held_out = set(map(letters_and_digits, test))
@@ -74,8 +43,61 @@ def _news(name: str, *training_files: str) -> Corpus:
     return Corpus(train[:-1000], train[-1000:], test, name)
 
 
+def cefr_sp() -> Corpus[Example]:
+    """Wikipedia sentences, each with the mean of two annotators' CEFR levels."""
+
+    def split(name: str) -> list[Example]:
+        text = read_text(FILES[f"cefr-sp/CEFR-SP_Wikiauto_{name}.txt"].fetch())
+        rows = (line.split("\t") for line in text.strip().split("\n"))
+        return [Example(sentence, level=(int(first) + int(second)) / 2) for sentence, first, second in rows]
+
+    return Corpus(split("train"), split("dev"), split("test"), "cefr-sp")
+
+
+def asset() -> Corpus[Example]:
+    """Ten simplifications of each source. Of the 2,000 sources that are not for testing, 200 are for validation."""
+
+    def pairs(name: str) -> list[Example]:
+        return _pairs(f"asset/asset.{name}.orig", [f"asset/asset.{name}.simp.{number}" for number in range(10)])
+
+    train = pairs("valid")
+    return Corpus(train[:-2000], train[-2000:], pairs("test"), "asset")
+
+
+def onestop() -> Corpus[Example]:
+    """News sentences that teachers rewrote. A level is that of the simpler one's article: 1 or 2, out of 3."""
+    pairs = []
+    for name, level, order in (("ADV-ELE", 1.0, 1), ("ADV-INT", 2.0, 1), ("ELE-INT", 1.0, -1)):
+        for block in "\n".join(_lines(f"onestop/{name}.txt")).split("*******"):
+            if len(lines := block.strip().split("\n")[::order]) == 2:
+                pairs.append(Example(lines[1], lines[0], level))
+    return Corpus(list(dict.fromkeys(pairs)), source="onestop").with_held_out()
+
+
+def yelp() -> Corpus[Example]:
+    """Review sentences. Each test sentence is the source of four human rewrites in the other style."""
+    styles = dict(enumerate(("negative", "positive")))
+
+    def labelled(*stems: str) -> list[Example]:
+        files = [(f"yelp/{stem}.{number}", style) for number, style in styles.items() for stem in stems]
+        return [Example(text, style=style) for name, style in files for text in _lines(name)]
+
+    held_out = {letters_and_digits(example.text) for example in labelled("sentiment.dev", "sentiment.test")}
+    train = [
+        example for example in labelled("shen.dev", "shen.test") if letters_and_digits(example.text) not in held_out
+    ]
+    test = [
+        pair._replace(style=styles[1 - number])
+        for number in styles
+        for pair in _pairs(f"yelp/sentiment.test.{number}", [f"yelp/reference{each}.{number}" for each in range(4)])
+    ]
+    return Corpus(train, labelled("sentiment.dev"), test, "yelp")
+
+
+def _pairs(sources: str, references: list[str]) -> list[Example]:
+    files = read_aligned([FILES[name].fetch() for name in (sources, *references)])
+    return [Example(text, source) for source, *texts in zip(*files, strict=True) for text in texts]
+
+
 def _lines(name: str) -> list[str]:
     return read_lines(FILES[name].fetch())
-
-
-NAMED: dict[str, Callable[[], Corpus]] = {load.__name__: load for load in (coco, coco120k, news, news20k)}

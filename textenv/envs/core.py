@@ -1,6 +1,6 @@
 """The rules of an episode, written once for a batch of tensors on a device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from textenv.envs.task import Task
 from textenv.episodes import Episodes
-from textenv.errors import InputError, require
+from textenv.errors import InputError
 from textenv.plugins import Chunk, Scores
 from textenv.plugins.stepping import Ledger
 
@@ -40,12 +40,12 @@ class Core:
     def __init__(self, task: Task, size: int) -> None:
         self.task, vocabulary = task, task.vocabulary
         self.action_space = spaces.Discrete(len(vocabulary))
-        self.observation_space = spaces.Box(0, len(vocabulary) - 1, (task.max_length,), np.int64)
+        self.observation_space = _observation_space(task)
         self.action_mask = np.ones(len(vocabulary), dtype=bool)
         self.action_mask[list(vocabulary.special_ids)] = False
         self._tokens = torch.arange(len(vocabulary), device=task.device)
         self._tokens[list(vocabulary.special_ids)] = vocabulary.eos_id
-        self._running = task.beginnings([0] * size)
+        self._running = task.blank(size)
         self.live = torch.zeros(size, dtype=torch.bool, device=task.device)
         for plugin in task.reward.plugins:
             plugin.prepare(vocabulary, task.device)  # So that a plug-in that refuses this env does so at once.
@@ -53,19 +53,14 @@ class Core:
             self._ledger = Ledger(task.reward, self._running)
 
     @torch.no_grad()
-    def restart(self, rows: np.ndarray, rngs: Sequence[np.random.Generator], prompts: Sequence[str] | None) -> None:
-        """Begin new episodes in `rows`, from `prompts` or else from a draw with each row's own generator."""
-        task, choices = self.task, len(self.task.prompts)
-        if prompts is not None:
-            fresh = Episodes.from_prompts(task.vocabulary, prompts, task.max_length).to(task.device)
-        elif choices == 1:
-            fresh = task.beginnings(np.zeros_like(rows))
-        else:
-            fresh = task.beginnings([int(rngs[row].integers(choices)) for row in rows])
+    def restart(self, rows: np.ndarray, rngs: Sequence[np.random.Generator], fresh: Episodes | None) -> None:
+        """Begin new episodes in `rows`: `fresh`, or else a draw with each row's own generator."""
+        task = self.task
+        if fresh is None:
+            fresh = task.beginnings([task.draw(rngs[row]) for row in rows] if task.draws else np.zeros_like(rows))
         index = torch.as_tensor(rows, device=task.device)
-        self._running.ids.index_copy_(0, index, fresh.ids)
-        self._running.lengths.index_copy_(0, index, fresh.lengths)
-        self._running.prompt_lengths.index_copy_(0, index, fresh.prompt_lengths)
+        for running, new in zip(self._running.tensors, fresh.tensors, strict=True):
+            running.index_copy_(0, index, new)
         self.live = self.live.index_fill(0, index, True)
         self._ledger.states.restart(index, fresh)
 
@@ -93,9 +88,9 @@ class Core:
         """A view of the running episodes, good until the next step or restart."""
         return self._running[:]
 
-    def observations(self) -> np.ndarray:
-        """(B, max_length) token ids, in a new array."""
-        return self._running.ids.numpy(force=True).copy()
+    def observations(self) -> Any:
+        """A row for each episode, in new arrays."""
+        return arrays(self._running)
 
     def _checked(self, actions: object) -> Tensor:
         ids = actions.numpy(force=True) if isinstance(actions, Tensor) else np.asarray(actions)
@@ -105,8 +100,24 @@ class Core:
         return torch.from_numpy(ids.astype(np.int64).reshape(size)).to(self.task.device)
 
 
-def prompt_option(options: dict[str, Any] | None) -> Any:
-    """The `prompt` of a reset's options, or None."""
-    unknown = sorted(set(options or ()) - {"prompt"})
-    require(not unknown, f"reset() has no option {', '.join(unknown)}. It takes 'prompt'.")
-    return (options or {}).get("prompt")
+def arrays(episodes: Episodes) -> Any:
+    """The observations of `episodes`, in NumPy."""
+    shown = episodes.observations()
+    return shown.numpy(force=True) if isinstance(shown, Tensor) else {k: v.numpy(force=True) for k, v in shown.items()}
+
+
+def observation_row(observations: Any, row: int | None) -> Any:
+    """One episode's observation from a batch's or, with None, a batch from one episode's."""
+    if isinstance(observations, Mapping):
+        return {key: values[row] for key, values in observations.items()}
+    return observations[row]
+
+
+def _observation_space(task: Task) -> spaces.Space[Any]:
+    def ids() -> spaces.Box:
+        return spaces.Box(0, len(task.vocabulary) - 1, (task.max_length,), np.int64)
+
+    if not task.goal:
+        return ids()
+    low, high = np.array([[task.goal.low], [task.goal.high]], np.float32)
+    return spaces.Dict(output=ids(), source=ids(), target=spaces.Box(low, high))

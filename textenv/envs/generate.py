@@ -4,23 +4,59 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode
 
 from textenv.data import GRAMMAR, Data, load_corpus, read_lines
 from textenv.devices import resolve_device
 from textenv.envs.single import TextEnv
-from textenv.envs.task import Task
+from textenv.envs.task import Task, checked_length, fitting_length
 from textenv.envs.vector import TextVectorEnv
 from textenv.episodes import Episodes
-from textenv.errors import require
+from textenv.loading import load_vocabulary, run_of
 from textenv.plugins import RewardLike, as_reward, parse_reward
-from textenv.runs import Run, RunLike
-from textenv.vocabulary import Vocabulary, WordVocabulary, split_words
+from textenv.vocabulary import WordVocabulary
 
-MAX_LENGTH = 4096
 _LENGTH_WITHOUT_DATA = 32
+
+
+def generation_task(
+    *,
+    data: Data | None = None,
+    split: str = "train",
+    reward: RewardLike | str | None = None,
+    tokenizer: Any = None,
+    prompts: Sequence[str] | str | PathLike[str] | None = None,
+    max_length: int | None = None,
+    device: str | torch.device = "cpu",
+) -> Task:
+    """Settle an env's keywords.
+
+    Args:
+        data: Real sentences. The default is the built-in grammar, or none if there is a `tokenizer`.
+        split: The part of `data` that rewards and agents see. The vocabulary always comes from `train`.
+        reward: A plug-in, a function or an expression. The default is `validity` on the built-in grammar, `bleu` on
+            other data, and `repetition` with no data.
+        tokenizer: A run folder, a Hugging Face tokenizer or a vocabulary. The default is the words of `data`.
+        prompts: Beginnings to draw from at each reset, as a list or a file.
+        max_length: The most tokens in an episode, prompt and end token included. The default is the run's, or one
+            that fits the data.
+        device: Where the episodes and the rewards' models live.
+    """
+    corpus = load_corpus(GRAMMAR if data is None else data) if data is not None or tokenizer is None else None
+    texts = corpus.split(split) if corpus else None
+    run, train = run_of(tokenizer), corpus.train if corpus else []
+    vocabulary = WordVocabulary.build(train) if tokenizer is None else load_vocabulary(run or tokenizer)
+    if max_length is None and run:
+        max_length = run.max_length
+    elif max_length is None:
+        max_length = fitting_length(list(map(len, vocabulary.encode_all(train)))) if train else _LENGTH_WITHOUT_DATA
+    checked_length(max_length)
+    if reward is None:
+        reward = "repetition" if corpus is None else "validity" if corpus.source == GRAMMAR else "bleu"
+    reward = parse_reward(reward, run=run, data=texts) if isinstance(reward, str) else as_reward(reward)
+    prompts = read_lines(prompts) if isinstance(prompts, str | PathLike) else prompts
+    beginnings = Episodes.from_prompts(vocabulary, prompts or [""], max_length).to(resolve_device(device))
+    return Task(vocabulary, reward, max_length, beginnings, texts)
 
 
 class GenerateEnv(TextEnv):
@@ -47,66 +83,10 @@ class GenerateEnv(TextEnv):
     `render_mode` (`"ansi"`, `"human"` or `"rgb_array"`), and those of `generation_task`.
     """
 
-    def __init__(self, render_mode: str | None = None, **keywords: Any) -> None:
-        super().__init__(generation_task(**keywords), render_mode)
+    make_task = staticmethod(generation_task)
 
 
 class GenerateVectorEnv(TextVectorEnv):
-    """`GenerateEnv`, natively batched. It also takes Gymnasium's `autoreset_mode`, and its `device` is `"auto"`."""
+    """`GenerateEnv`, natively batched."""
 
-    def __init__(
-        self,
-        num_envs: int = 1,
-        render_mode: str | None = None,
-        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-        **keywords: Any,
-    ) -> None:
-        super().__init__(generation_task(**{"device": "auto", **keywords}), num_envs, render_mode, autoreset_mode)
-
-
-def generation_task(
-    *,
-    data: Data | None = None,
-    split: str = "train",
-    reward: RewardLike | str | None = None,
-    tokenizer: Vocabulary | RunLike | None = None,
-    prompts: Sequence[str] | str | PathLike[str] | None = None,
-    max_length: int | None = None,
-    device: str | torch.device = "cpu",
-) -> Task:
-    """Settle an env's keywords.
-
-    Args:
-        data: Real sentences. The default is the built-in grammar, or none if there is a `tokenizer`.
-        split: The part of `data` that rewards and agents see. The vocabulary always comes from `train`.
-        reward: A plug-in, a function or an expression. The default is `validity` on the built-in grammar, `bleu` on
-            other data, and `repetition` with no data.
-        tokenizer: A vocabulary or a run folder. The default is the words of `data`.
-        prompts: Beginnings to draw from at each reset, as a list or a file.
-        max_length: The most tokens in an episode, prompt and end token included. The default is the run's, or one
-            that fits the data.
-        device: Where the episodes and the rewards' models live.
-    """
-    corpus = load_corpus(GRAMMAR if data is None else data) if data is not None or tokenizer is None else None
-    texts = corpus.split(split) if corpus else None
-    run = Run(tokenizer) if tokenizer is not None and not isinstance(tokenizer, Vocabulary) else None
-    train = corpus.train if corpus else []
-    if isinstance(tokenizer, Vocabulary):
-        vocabulary = tokenizer
-    else:
-        vocabulary = run.vocabulary if run else WordVocabulary.build(train)
-    if max_length is None:
-        max_length = run.max_length if run else fitting_length(train) if train else _LENGTH_WITHOUT_DATA
-    require(isinstance(max_length, int) and 1 <= max_length <= MAX_LENGTH, f"max_length is from 1 to {MAX_LENGTH}.")
-    if reward is None:
-        reward = "repetition" if corpus is None else "validity" if corpus.source == GRAMMAR else "bleu"
-    reward = parse_reward(reward, run=run, data=texts) if isinstance(reward, str) else as_reward(reward)
-    prompts = read_lines(prompts) if isinstance(prompts, str | PathLike) else prompts
-    beginnings = Episodes.from_prompts(vocabulary, prompts or [""], max_length).to(resolve_device(device))
-    return Task(vocabulary, reward, max_length, beginnings, texts)
-
-
-def fitting_length(texts: Sequence[str]) -> int:
-    """Room for the longest of `texts` and its end token, but not for outliers of twice the 99th percentile."""
-    lengths = [len(split_words(text)) for text in texts]
-    return min(max(lengths), int(2 * np.percentile(lengths, 99, method="lower")), MAX_LENGTH - 1) + 1
+    make_task = staticmethod(generation_task)

@@ -1,44 +1,44 @@
 """One episode at a time."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
 from gymnasium.error import ResetNeeded
 
-from textenv.envs.core import Core, prompt_option
+from textenv.envs.core import Core, observation_row
 from textenv.envs.rendering import RENDER_MODES, checked_render_mode, render
 from textenv.envs.task import Task
 
 _ONLY_ROW = np.zeros(1, np.int64)
 
 
-class TextEnv(gymnasium.Env[np.ndarray, np.int64]):
+class TextEnv(gymnasium.Env[Any, np.int64]):
     """Gymnasium's `Env` over a core of one row."""
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": 4}  # noqa: RUF012
+    make_task: ClassVar[Callable[..., Task]]
 
-    def __init__(self, task: Task, render_mode: str | None = None) -> None:
+    def __init__(self, render_mode: str | None = None, **keywords: Any) -> None:
+        task = type(self).make_task(**keywords)
         self.task, self.vocabulary, self.render_mode = task, task.vocabulary, checked_render_mode(render_mode)
         self._core = Core(task, 1)
         self.action_space, self.observation_space = self._core.action_space, self._core.observation_space
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        prompt = prompt_option(options)
-        self._core.restart(_ONLY_ROW, [self.np_random], None if prompt is None else [prompt])
-        return self._core.observations()[0], {}
+        self._core.restart(_ONLY_ROW, [self.np_random], self.task.posed(options, 1) if options else None)
+        return observation_row(self._core.observations(), 0), {}
 
-    def step(self, action: np.int64 | int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: np.int64 | int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._core.live:
             raise ResetNeeded("No episode is running: call reset().")
         rewards, endings = self._core.step(action)
         if self.render_mode == "human":
             self.render()
         info = info_row(endings.info(), 0) if endings else {}
-        return self._core.observations()[0], rewards.item(), endings is not None, False, info
+        return observation_row(self._core.observations(), 0), rewards.item(), endings is not None, False, info
 
     def action_masks(self) -> np.ndarray:
         """(V,) false at the special ids, for MaskablePPO."""

@@ -1,14 +1,15 @@
 """Many episodes at a time."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from textenv.envs.core import Core, prompt_option
+from textenv.envs.core import Core, arrays, observation_row
 from textenv.envs.rendering import checked_render_mode, render
 from textenv.envs.single import TextEnv
 from textenv.envs.task import Task
@@ -16,17 +17,22 @@ from textenv.errors import require
 
 
 class TextVectorEnv(VectorEnv):
-    """Gymnasium's `VectorEnv` over one batched core. It gives what `SyncVectorEnv` over `TextEnv`s gives."""
+    """Gymnasium's `VectorEnv` over one batched core. It gives what `SyncVectorEnv` over `TextEnv`s gives.
+
+    It takes the single env's keywords and Gymnasium's `autoreset_mode`, and its `device` is `"auto"`.
+    """
 
     metadata = TextEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
+    make_task: ClassVar[Callable[..., Task]]
 
     def __init__(
         self,
-        task: Task,
-        num_envs: int,
+        num_envs: int = 1,
         render_mode: str | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        **keywords: Any,
     ) -> None:
+        task = type(self).make_task(**{"device": "auto", **keywords})
         require(num_envs >= 1, f"num_envs is 1 or more, not {num_envs}.")
         self.task, self.vocabulary, self.render_mode = task, task.vocabulary, checked_render_mode(render_mode)
         self.num_envs, self.autoreset_mode = num_envs, AutoresetMode(autoreset_mode)
@@ -35,28 +41,24 @@ class TextVectorEnv(VectorEnv):
         self.single_action_space, self.single_observation_space = self._core.action_space, self._core.observation_space
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self._rngs = np.random.default_rng().spawn(num_envs) if len(task.prompts) > 1 else []
+        self._rngs = np.random.default_rng().spawn(num_envs) if task.draws else []
         self._started = False
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Restart every env, or those in `options["reset_mask"]`. `options["prompt"]` is one for all, or one each."""
+    ) -> tuple[Any, dict[str, Any]]:
+        """Restart every env, or those in `options["reset_mask"]`. Other options are one for all, or one each."""
         options = dict(options or {})
         mask = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, dtype=bool)))
         require(mask.shape == (self.num_envs,) and mask.dtype == bool, "reset_mask has one boolean for each env.")
-        rows, prompts = np.flatnonzero(mask), prompt_option(options)
-        if prompts is not None:
-            prompts = [prompts] * self.num_envs if isinstance(prompts, str) else prompts
-            require(len(prompts) == self.num_envs, f"There are {len(prompts)} prompts for {self.num_envs} envs.")
-            prompts = [prompts[row] for row in rows]
+        rows, fresh = np.flatnonzero(mask), self.task.posed(options, self.num_envs)
         if seed is not None:
             self._seed(seed, rows)
-        self._core.restart(rows, self._rngs, prompts)
+        self._core.restart(rows, self._rngs, None if fresh is None else fresh[torch.from_numpy(rows)])
         self._started = True
         return self._core.observations(), {}
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         core = self._core
         waiting = np.flatnonzero(~core.live.numpy(force=True))
         if not self._started or (len(waiting) and self.autoreset_mode is not AutoresetMode.NEXT_STEP):
@@ -68,7 +70,8 @@ class TextVectorEnv(VectorEnv):
             info = _spread(endings.info(), terminated)
             if self.autoreset_mode is AutoresetMode.SAME_STEP:
                 waiting = np.flatnonzero(terminated)
-                final = np.fromiter(endings.episodes.ids.numpy(force=True), dtype=object, count=len(waiting))
+                last = arrays(endings.episodes)
+                final = np.fromiter((observation_row(last, row) for row in range(len(waiting))), dtype=object)
                 info = _spread({"final_obs": final}, terminated) | {
                     "final_info": info,
                     "_final_info": terminated.copy(),

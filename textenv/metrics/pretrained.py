@@ -1,54 +1,110 @@
 """Measures from pre-trained models, which do not count n-grams. Each takes a Hugging Face name or a folder."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from textenv.errors import InputError
+from textenv import pretrained
+from textenv.errors import require
+from textenv.layers import PickedLogSoftmax
+from textenv.pretrained import ModelName
 
 LANGUAGE_MODEL = "openai-community/gpt2"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-_BATCH = 32
+
+
+class _TextModel(nn.Module):
+    def __init__(self, kind: str, name: ModelName, device: torch.device | str) -> None:
+        super().__init__()
+        self._tokenizer, self._model = pretrained.load("AutoTokenizer", name), pretrained.load_model(kind, name)
+        self.to(device)
+
+    @torch.no_grad()
+    def forward(self, texts: Sequence[str]) -> np.ndarray:
+        """A row for each text. Each different text is read once."""
+        places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+        batches = list(pretrained.batches(self._encode(list(places)), self._model))
+        rows = torch.cat([self._read(ids, mask) for _, ids, mask in batches]).numpy(force=True)
+        return rows[np.argsort([place for batch in batches for place in batch[0]])][[places[text] for text in texts]]
+
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        rows = self._tokenizer(texts, split_special_tokens=True, verbose=False)["input_ids"]
+        return [row or [0] for row in rows]
+
+    def _read(self, ids: Tensor, mask: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Surprisal(_TextModel):
+    """(N, 2) each text's negative log-likelihood under a causal language model, and its number of tokens."""
+
+    def __init__(self, model: ModelName = LANGUAGE_MODEL, device: torch.device | str = "cpu") -> None:
+        super().__init__("AutoModelForCausalLM", model, device)
+
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        tokenizer = self._tokenizer
+        start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        rows = tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+        return [[start, *row] for row in rows]
+
+    def _read(self, ids: Tensor, mask: Tensor) -> Tensor:
+        logits, scored = self._model(ids, attention_mask=mask, use_cache=False).logits, mask[:, 1:]
+        log_probs = PickedLogSoftmax.apply(logits.flatten(0, 1), ids.roll(-1, 1).flatten()).view_as(ids)[:, :-1]
+        return torch.stack([-(log_probs * scored).sum(1), scored.sum(1)], dim=1)
 
 
 class Perplexity:
     """Perplexity for each token under a causal language model. Lower is more fluent, and also more predictable."""
 
-    def __init__(self, model: str = LANGUAGE_MODEL, device: torch.device | str = "cpu") -> None:
-        self._tokenizer, self._model = _load("AutoModelForCausalLM", model, device)
+    def __init__(self, model: ModelName = LANGUAGE_MODEL, device: torch.device | str = "cpu") -> None:
+        self.surprisal = Surprisal(model, device)
 
-    @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> float:
-        tokenizer, nll, count = self._tokenizer, 0.0, 0
-        start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-        rows = tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True)["input_ids"]
-        for _, ids, mask in _batches([[start, *row] for row in rows], self._model):
-            logits, scored = self._model(ids, attention_mask=mask).logits[:, :-1], mask[:, 1:]
-            nll += functional.cross_entropy(logits[scored], ids[:, 1:][scored], reduction="sum").item()
-            count += int(scored.sum())
-        return math.exp(nll / max(1, count))
+        return perplexity_of(self.surprisal(texts))
 
 
-class SentenceEncoder:
-    """Sentence embeddings: the mean of an encoder's last layer, at unit length."""
+def perplexity_of(surprisals: np.ndarray) -> float:
+    nll, tokens = surprisals.sum(0, dtype=float)
+    return math.exp(nll / max(1, tokens))
 
-    def __init__(self, model: str = SENTENCE_ENCODER, device: torch.device | str = "cpu") -> None:
-        self._tokenizer, self._model = _load("AutoModel", model, device)
 
-    @torch.no_grad()
-    def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """(len(texts), width)."""
-        embeddings = np.zeros((len(texts), self._model.config.hidden_size))
-        rows = self._tokenizer(list(texts), split_special_tokens=True)["input_ids"]
-        for places, ids, mask in _batches(rows, self._model):
-            hidden = self._model(ids, attention_mask=mask).last_hidden_state
-            embeddings[places] = functional.normalize((hidden * mask[..., None]).sum(1), dim=1).numpy(force=True)
-        return embeddings
+class SentenceEncoder(_TextModel):
+    """(N, width) sentence embeddings: the mean of an encoder's last layer, at unit length."""
+
+    def __init__(self, model: ModelName = SENTENCE_ENCODER, device: torch.device | str = "cpu") -> None:
+        super().__init__("AutoModel", model, device)
+
+    def similarity(self, texts: Sequence[str], others: Sequence[str]) -> np.ndarray:
+        """(N,) the cosine of each text with the other one in its place."""
+        first, second = np.split(self([*texts, *others]), 2)
+        return (first * second).sum(1)
+
+    def _read(self, ids: Tensor, mask: Tensor) -> Tensor:
+        hidden = self._model(ids, attention_mask=mask).last_hidden_state
+        return functional.normalize((hidden * mask[..., None]).sum(1), dim=1).double()
+
+
+class TextClassifier(_TextModel):
+    """(N, labels) a sequence classifier's probabilities or, if it has one output as reward models do, that score."""
+
+    def __init__(self, model: ModelName, device: torch.device | str = "cpu") -> None:
+        super().__init__("AutoModelForSequenceClassification", model, device)
+        self.labels = [label for _, label in sorted(self._model.config.id2label.items())]
+
+    def column(self, label: str) -> int:
+        """The place of `label`, in any letter case."""
+        labels = [each.casefold() for each in self.labels]
+        require(label.casefold() in labels, f"The classifier has no label {label!r}. It has {', '.join(self.labels)}.")
+        return labels.index(label.casefold())
+
+    def _read(self, ids: Tensor, mask: Tensor) -> Tensor:
+        ids = ids.masked_fill(~mask, self._model.config.pad_token_id or 0)  # A causal one finds the last token by it.
+        logits = self._model(ids, attention_mask=mask).logits
+        return logits.softmax(1) if len(self.labels) > 1 else logits
 
 
 def frechet_distance(a: np.ndarray, b: np.ndarray) -> float:
@@ -61,24 +117,3 @@ def frechet_distance(a: np.ndarray, b: np.ndarray) -> float:
     return float(
         np.square(a.mean(0) - b.mean(0)).sum() + np.square(root_a).sum() + np.square(root_b).sum() - 2 * shared
     )
-
-
-def _load(kind: str, name: str, device: torch.device | str) -> tuple[Any, Any]:
-    import transformers
-
-    transformers.logging.disable_progress_bar()
-    try:
-        model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
-        return transformers.AutoTokenizer.from_pretrained(name), model.to(device).eval()
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot load the model {name}. With no network, give a folder that holds it.") from error
-
-
-def _batches(rows: list[list[int]], model: Any) -> Iterator[tuple[list[int], Tensor, Tensor]]:
-    """Rows of like length, cut to the model's window: their places in `rows`, their padded ids and their mask."""
-    order = sorted(range(len(rows)), key=lambda place: len(rows[place]))
-    for first in range(0, len(order), _BATCH):
-        places = order[first : first + _BATCH]
-        batch = [torch.tensor(rows[place][: model.config.max_position_embeddings]) for place in places]
-        ids = torch.nn.utils.rnn.pad_sequence(batch, batch_first=True, padding_value=-1).to(model.device)
-        yield places, ids.clamp(min=0), ids >= 0

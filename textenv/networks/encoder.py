@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from textenv.networks.layers import Linear, windows
+from textenv.layers import Linear, windows
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from textenv.episodes import Episodes
-from textenv.networks.guider import Guider, guider_objective
+from textenv.layers import Linear
+from textenv.networks.guider import Guider
 from textenv.networks.latent import COMPONENTS, FREE_NATS, Latent
-from textenv.networks.layers import Linear
 from textenv.networks.lstm import LstmPolicy
 from textenv.networks.policy import Likelihood
 from textenv.states import State
@@ -34,9 +34,7 @@ class GuidedPolicy(LstmPolicy):
         self.guider = Guider(vocabulary, feature_width, latent_size, horizon)
         self.latent = Latent(feature_width, width, latent_size)
         self.initial = nn.Linear(latent_size, 2 * width)
-        self.gate = Linear(feature_width, width)
-        nn.init.zeros_(self.gate.weight)
-        nn.init.ones_(self.gate.bias)
+        self.gate = plan_ahead_gate(feature_width, width)
 
     def prior(self, count: int, generator: torch.Generator | None = None) -> Tensor:
         return self.latent_scale * self.latent.prior(count, generator)
@@ -66,8 +64,7 @@ class GuidedPolicy(LstmPolicy):
         nll = kl - self._log_probs(hidden, episodes.ids, scored).sum()
         if not (self.training and guider.head.weight.requires_grad):
             return Likelihood(nll, scored.sum())
-        objective = guider_objective(features.detach(), predictions, episodes.lengths, guider.horizon)
-        losses = guider.encoder.losses(inputs, episodes.written) | {"guider": -(objective * episodes.written).sum()}
+        losses = guider.losses(episodes, inputs, features, predictions)
         losses["free_nats"] = -0.95 * kl.clamp(max=FREE_NATS * len(episodes))
         return Likelihood(nll, scored.sum(), losses)
 
@@ -89,3 +86,11 @@ class GuidedPolicy(LstmPolicy):
         encoder = self.guider.encoder
         features, _ = encoder(self.inputs(episodes.ids), encoder.start(len(episodes)))
         return features, features.take_along_dim(episodes.lengths[:, None, None], dim=1)[:, 0]
+
+
+def plan_ahead_gate(feature_width: int, width: int) -> Linear:
+    """φ, which starts by letting the decoder's output through as it is."""
+    gate = Linear(feature_width, width)
+    nn.init.zeros_(gate.weight)
+    nn.init.ones_(gate.bias)
+    return gate

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from textenv.episodes import Episodes
+from textenv.layers import Linear, Recurrence
 from textenv.networks.encoder import PrefixEncoder
-from textenv.networks.layers import Linear, Recurrence
+from textenv.networks.goals import Goal
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
 
@@ -16,23 +17,26 @@ _PRIOR_SENTENCES = 5
 class Guider(nn.Module):
     """An LSTM that reads each prefix's feature f_t and predicts f_(t + horizon).
 
+    A label, as in equation 9, is part of the first state and of every input. It is carried at the end of the state.
+
     Attributes:
         typical: The matching reward that real text earns at each position. It is NaN until `calibrate`.
     """
 
     typical: Tensor
 
-    def __init__(self, vocabulary: Vocabulary, width: int, latent_size: int, horizon: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, width: int, latent_size: int, horizon: int, label_size: int = 0) -> None:
         super().__init__()
         self.vocabulary, self.latent_size, self.horizon = vocabulary, latent_size, horizon
         self.encoder = PrefixEncoder(vocabulary, width)
-        self.initial = nn.Linear(latent_size, 2 * width)
-        self.recurrence = Recurrence(width, width)
+        self.initial = nn.Linear(latent_size + label_size, 2 * width)
+        self.recurrence = Recurrence(width + label_size, width)
         self.head = Linear(width, width)
         self.register_buffer("typical", torch.full((_POSITIONS,), torch.nan))
 
-    def start(self, latent: Tensor) -> State:
-        return *self.encoder.start(len(latent)), *self.initial(latent).chunk(2, dim=1)
+    def start(self, latent: Tensor, *label: Tensor) -> State:
+        first = self.initial(torch.cat([latent, *label], dim=1))
+        return *self.encoder.start(len(latent)), *first.chunk(2, dim=1), *label
 
     def forward(self, ids: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
         """(B, L) tokens → (B, L, width) features, (B, L, width) predictions, and the state after them."""
@@ -42,13 +46,20 @@ class Guider(nn.Module):
 
     def predict(self, features: Tensor, state: State) -> tuple[Tensor, State]:
         """G(s_(t−1), f_t) for each t. No gradient reaches the encoder from here."""
-        outputs, state = self.recurrence(features.detach(), state)
-        return self.head(outputs).float(), state
+        labels = [label[:, None].expand(-1, features.shape[1], -1) for label in state[2:]]
+        outputs, after = self.recurrence(torch.cat([features.detach(), *labels], dim=2), state[:2])
+        return self.head(outputs).float(), (*after, *state[2:])
 
-    def start_matching(self, count: int) -> State:
+    def losses(self, real: Episodes, inputs: Tensor, features: Tensor, predictions: Tensor) -> dict[str, Tensor]:
+        """The encoder's losses and equation 8, summed over real text. The shapes are those of `guider_objective`."""
+        objective = guider_objective(features.detach(), predictions, real.lengths, self.horizon)
+        return self.encoder.losses(inputs, real.written) | {"guider": -(objective * real.written).sum()}
+
+    def start_matching(self, episodes: Episodes, goal: Goal | None = None) -> State:
         """The state for `match`. The latent is fixed at 0, so a reward depends on the episode alone."""
-        first = torch.full((count, 1), self.vocabulary.eos_id, device=self.typical.device)
-        features, predictions, state = self(first, self.start(self.typical.new_zeros(count, self.latent_size)))
+        first = torch.full((len(episodes), 1), self.vocabulary.eos_id, device=self.typical.device)
+        latent, label = self.typical.new_zeros(len(first), self.latent_size), [goal.features(episodes)] if goal else []
+        features, predictions, state = self(first, self.start(latent, *label))
         return features.repeat(1, self.horizon, 1), predictions.repeat(1, self.horizon, 1), *state
 
     def match(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
@@ -62,11 +73,11 @@ class Guider(nn.Module):
         return self.typical[positions.clamp(max=_POSITIONS - 1)]
 
     @torch.no_grad()
-    def calibrate(self, real: Episodes) -> None:
+    def calibrate(self, real: Episodes, goal: Goal | None = None) -> None:
         """Measure `typical`. A position that few sentences reach leans on the one before it."""
         totals, counts = torch.zeros(2, _POSITIONS, device=self.typical.device)
         for batch in real.to(self.typical.device).batches(256):
-            rewards = self.match(batch.ids, self.start_matching(len(batch)))[0][batch.written]
+            rewards = self.match(batch.ids, self.start_matching(batch, goal))[0][batch.written]
             positions = batch.positions[batch.written].clamp(max=_POSITIONS - 1)
             totals.index_add_(0, positions, rewards)
             counts.index_add_(0, positions, torch.ones_like(rewards))

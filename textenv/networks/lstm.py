@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from textenv.networks.layers import Linear, Recurrence, SentenceDropout, linear
+from textenv.layers import Linear, Recurrence, SentenceDropout, linear
 from textenv.networks.policy import Policy
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
@@ -35,8 +35,11 @@ class LstmPolicy(Policy):
         self.embedding.requires_grad_(False)
 
     def embed(self, ids: Tensor) -> Tensor:
-        """e(y). Weights that suit the output layer are too small for the LSTM's input, so they are scaled up."""
-        return 4 * self.embedding(ids)
+        """e(y). Weights that suit the output layer are too small for the LSTM's input, so they are scaled up.
+
+        `ids` are (B, L) tokens, or (B, L, V) weights on them.
+        """
+        return 4 * (ids @ self.embedding.weight if ids.is_floating_point() else self.embedding(ids))
 
     def logits(self, hidden: Tensor) -> Tensor:
         return linear(hidden, self.embedding.weight, self.bias.masked_fill(self.special, -torch.inf))

@@ -1,8 +1,10 @@
 """What every policy offers to the decoding loop and to the learners."""
 
+import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +12,10 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from textenv.episodes import Episodes
-from textenv.networks.layers import PickedLogSoftmax
-from textenv.precision import Precision, computing
+from textenv.errors import require
+from textenv.layers import PickedLogSoftmax
+from textenv.networks.goals import Goal
+from textenv.precision import Precision, computing, unchanging_weights
 from textenv.seeding import seeded
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
@@ -46,23 +50,34 @@ class Policy(nn.Module, ABC):
         latent_size: 0 if it has no latent.
         latent_scale: What the latents that it draws are multiplied by. It is not saved.
         precision: What it computes with. It is not saved.
+        goal: What its targets mean, if it rewrites sources.
+        pretrained: Whether it began as a pre-trained model, which needs fewer and smaller steps.
+        caches: Whether its state holds every token so far, and is therefore dear to copy.
+        episodes_per_batch: How many texts to write at a time on a CPU.
     """
 
-    config: dict[str, float]
+    config: dict[str, Any]
     width: int
     latent_size = 0
     latent_scale = 1.0
     precision: Precision = "float32"
+    pretrained = caches = False
+    episodes_per_batch = 2048
+    goal: Goal | None
     special: Tensor
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.vocabulary = vocabulary
+        self.vocabulary, self.goal = vocabulary, None
         self.register_buffer("special", special_mask(vocabulary), persistent=False)
 
     @abstractmethod
     def start(self, latent: Tensor) -> State:
         """(B, latent_size) → the state before any token."""
+
+    def begin(self, episodes: Episodes, latent: Tensor) -> State:
+        """The state before any token of `episodes`. A policy that rewrites reads their sources and targets here."""
+        return self.start(latent)
 
     @abstractmethod
     def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
@@ -82,6 +97,18 @@ class Policy(nn.Module, ABC):
     def device(self) -> torch.device:
         return self.special.device
 
+    @property
+    def window(self) -> int:
+        """The longest episode that it can write."""
+        return sys.maxsize
+
+    def check_episodes(self, episodes: Episodes) -> None:
+        """Refuse episodes of a kind that this policy cannot write."""
+        rewrites = "This policy rewrites a source. Give it one, or use it in Simplify-v0 or Transfer-v0."
+        require(episodes.sources is not None or not self.goal, rewrites)
+        require(episodes.sources is None or self.goal, "This policy writes from nothing, and cannot rewrite a source.")
+        require(episodes.width <= self.window, f"This model writes at most {self.window} tokens. Lower max_length.")
+
     def computing(self) -> torch.autocast:
         """The context that gives this policy its `precision`."""
         return computing(self.precision, self.device)
@@ -99,10 +126,10 @@ class Policy(nn.Module, ABC):
         targets = episodes.ids if actions is None else actions
 
         def compute(rows: Tensor, bucket: Episodes) -> Tensor:
-            hidden, _ = self(self.inputs(bucket.ids)[:, :-1], self.start(latent[rows]))
+            hidden, _ = self(self.inputs(bucket.ids)[:, :-1], self.begin(bucket, latent[rows]))
             return self._log_probs(hidden, targets[rows, : bucket.width], self.scored(bucket))
 
-        with self.computing():
+        with self.computing(), unchanging_weights():
             return episodes.per_token(compute)
 
     def scored(self, episodes: Episodes) -> Tensor:

@@ -11,6 +11,7 @@ from itertools import count
 from numbers import Real
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +22,7 @@ from textenv.states import State
 from textenv.vocabulary import Vocabulary
 
 MAX_TERMS = 64
-PerEpisode = Tensor | Sequence[float]
+PerEpisode = Tensor | np.ndarray | Sequence[float]
 
 
 @dataclass(frozen=True)
@@ -222,7 +223,7 @@ class DenseReward(Plugin):
 class FunctionReward(TerminalReward):
     """A plain function in TRL's convention. It is given those of `ARGUMENTS` that it takes; a `None` from it is 0."""
 
-    ARGUMENTS = ("completions", "prompts", "texts", "completion_ids")
+    ARGUMENTS = ("completions", "prompts", "texts", "completion_ids", "sources", "targets")
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -237,7 +238,11 @@ class FunctionReward(TerminalReward):
             raise InputError(f"The reward {self.name!r} is called with the keywords {offered}: {error}.") from None
 
     def evaluate(self, episodes: Episodes) -> PerEpisode:
-        values = self.function(**{name: list(getattr(episodes, name)) for name in self._arguments})
+        arguments = {name: list(getattr(episodes, name)) for name in self._arguments if name in self.ARGUMENTS[:4]}
+        if episodes.sources is not None:
+            given = {"sources": list(episodes.source_texts), "targets": episodes.target_values.tolist()}
+            arguments |= {name: values for name, values in given.items() if name in self._arguments}
+        values = self.function(**arguments)
         return [0.0 if value is None else value for value in values] if isinstance(values, list) else values
 
 

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import jinja2
@@ -20,6 +20,7 @@ _PLOTS = {
     "perplexity": "Perplexity",
     "frechet": "Fréchet distance (lower is better)",
 }
+Tables = Mapping[str, Mapping[str, Figures]]
 
 
 @dataclass(frozen=True)
@@ -63,24 +64,54 @@ def quality_against_diversity(sweeps: Mapping[str, Sequence[Figures]], real: Fig
     return figure
 
 
-def write_report(
+def reached_against_asked(targets: Sequence[float], reached: Mapping[str, Sequence[float]]) -> Figure:
+    """A plot for each system, with the line on which every rewrite would be."""
+    figure = Figure(figsize=(3.6 * len(reached), 3.6), layout="constrained")
+    plots = figure.subplots(1, len(reached), squeeze=False, sharey=True)[0]
+    for (name, levels), axes in zip(reached.items(), plots, strict=True):
+        axes.axline((targets[0], targets[0]), slope=1, color="grey", linewidth=1)
+        axes.scatter(targets, levels, s=8, alpha=0.4)
+        axes.set(title=name.replace("$", r"\$"), xlabel="Level asked for", ylabel="Level reached")
+    return figure
+
+
+def changes(source: str, output: str) -> list[tuple[str, str, str]]:
+    """The rewrite as runs of words that were kept, or else deleted and inserted."""
+    old, new = source.split(), output.split()
+    runs = (
+        (tag, " ".join(old[a:b]), " ".join(new[c:d]))
+        for tag, a, b, c, d in SequenceMatcher(None, old, new).get_opcodes()
+    )
+    return [(before, "", "") if tag == "equal" else ("", before, after) for tag, before, after in runs]
+
+
+def write_generation_report(
     path: Path,
     description: str,
     sweeps: Mapping[str, Sequence[Figures]],
     real: Figures,
-    tables: Mapping[str, Mapping[str, Figures]],
+    tables: Tables,
     reward: Reward | None,
     samples: Mapping[str, Episodes],
 ) -> None:
+    shown = {heading: shaded(episodes, reward) for heading, episodes in samples.items()}
+    plot, title = quality_against_diversity(sweeps, real), next(iter(sweeps))
+    _write(path, "generation.html", tables, plot, title=title, description=description, reward=reward, samples=shown)
+
+
+def write_rewrites_report(
+    path: Path, title: str, tables: Tables, plot: Figure | None, examples: Sequence[tuple[str, str, str]]
+) -> None:
+    """An example is a source, its target and its rewrite."""
+    marked = [(target, changes(source, output)) for source, target, output in examples]
+    _write(path, "rewrites.html", tables, plot, title=title, examples=marked)
+
+
+def _write(path: Path, template: str, tables: Tables, plot: Figure | None, **content: object) -> None:
     picture = io.BytesIO()
-    quality_against_diversity(sweeps, real).savefig(picture, format="png", dpi=130)
-    source = files("textenv.scripts").joinpath("report.html").read_text("utf-8")
-    page = jinja2.Template(source, autoescape=True, trim_blocks=True).render(
-        title=next(iter(sweeps)),
-        description=description,
-        plot=base64.b64encode(picture.getvalue()).decode(),
-        tables={name: (list(columns), measure_rows(columns)) for name, columns in tables.items()},
-        reward=reward,
-        samples={heading: shaded(episodes, reward) for heading, episodes in samples.items()},
-    )
-    path.write_text(page, "utf-8")
+    if plot:
+        plot.savefig(picture, format="png", dpi=130)
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    page = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template(template)
+    rows = {name: (list(columns), measure_rows(columns)) for name, columns in tables.items()}
+    path.write_text(page.render(plot=base64.b64encode(picture.getvalue()).decode(), tables=rows, **content), "utf-8")

@@ -8,14 +8,13 @@ import numpy as np
 from textenv.data import GRAMMAR, Corpus
 from textenv.data.grammar import is_valid
 from textenv.episodes import Episodes
+from textenv.evaluation.sampling import Figures, spread
 from textenv.metrics import References, copy_shares, distinct, tokenize
 from textenv.metrics.pretrained import Perplexity, SentenceEncoder, frechet_distance
 from textenv.networks import Policy
 
 ORDERS = (2, 3, 4, 5)
 _PERPLEXITY_TEXTS, _FRECHET_TEXTS = 500, 2000
-
-Figures = dict[str, float]
 
 
 class Evaluator:
@@ -31,7 +30,7 @@ class Evaluator:
         self.corpus, self.split, self.held_out = corpus, split, corpus.split(split)
         self._references = References(tokenize(self.held_out), max(ORDERS))
         self._perplexity, self._encoder = perplexity, encoder if len(self.held_out) > 1 else None
-        self._embedded = self._encoder(_spread(self.held_out, _FRECHET_TEXTS)) if self._encoder else np.zeros(0)
+        self._embedded = self._encoder(spread(self.held_out, _FRECHET_TEXTS)) if self._encoder else np.zeros(0)
 
     @property
     def description(self) -> str:
@@ -50,14 +49,14 @@ class Evaluator:
         figures["length"] = fmean(map(len, words))
         figures["copies"], figures["near_copies"] = copy_shares(texts, self.corpus.train)
         if self._perplexity:
-            figures["perplexity"] = self._perplexity(_spread(texts, _PERPLEXITY_TEXTS))
+            figures["perplexity"] = self._perplexity(spread(texts, _PERPLEXITY_TEXTS))
         if self._encoder:
-            figures["frechet"] = frechet_distance(self._encoder(_spread(texts, _FRECHET_TEXTS)), self._embedded)
+            figures["frechet"] = frechet_distance(self._encoder(spread(texts, _FRECHET_TEXTS)), self._embedded)
         return figures
 
     def real(self, count: int) -> Figures:
         """The measures of `count` training sentences, less those that say that they are copies."""
-        texts = _spread(self.corpus.train, count)
+        texts = spread(self.corpus.train, count)
         figures = self.measure(texts) if len(texts) > 1 else {}
         return {name: value for name, value in figures.items() if not name.endswith("copies")}
 
@@ -76,8 +75,3 @@ def at_self_bleu(sweep: Sequence[Figures], level: float | None) -> Figures | Non
     if level is None or not likeness[0] <= level <= likeness[-1]:
         return None
     return {name: float(np.interp(level, likeness, [point[name] for point in points])) for name in points[0]}
-
-
-def _spread(texts: Sequence[str], count: int) -> list[str]:
-    """At most `count` texts from all through the list, which in a real corpus is often in order of topic."""
-    return [texts[place] for place in np.linspace(0, len(texts) - 1, min(count, len(texts)), dtype=int)]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from textenv.precision import lowered
 from textenv.states import State
 
 _ROWS_FOR_CONVOLUTION = 96
@@ -19,8 +20,10 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     PyTorch gives matrix products to MKL and convolutions to oneDNN, and only oneDNN uses AVX-512 on AMD processors.
     The dilation changes no value: without it, a single thread would not get oneDNN. bfloat16 products always do.
     """
+    if inputs.device.type != "meta" and torch.is_autocast_enabled(inputs.device.type):
+        return functional.linear(inputs, lowered(weight), bias)
     rows = inputs.numel() // inputs.shape[-1]
-    if not inputs.is_cpu or rows < _ROWS_FOR_CONVOLUTION or torch.is_autocast_enabled("cpu"):
+    if not inputs.is_cpu or rows < _ROWS_FOR_CONVOLUTION:
         return functional.linear(inputs, weight, bias)
     image = inputs.reshape(1, rows, 1, -1).permute(0, 3, 1, 2)
     outputs = functional.conv2d(image, weight[:, :, None, None], bias, dilation=2)
@@ -32,6 +35,16 @@ class Linear(nn.Linear):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self.weight, self.bias)
+
+
+class TransposedLinear(nn.Module):
+    """The same, for a weight of shape (inputs, outputs), as GPT-2 has."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.weight.T, self.bias)
 
 
 class Recurrence(nn.Module):

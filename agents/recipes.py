@@ -1,0 +1,129 @@
+"""What every `textenv train` recipe shares: its settings' record, and starting or resuming its run."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import nn
+
+from textenv.agents.phases import Progress
+from textenv.data import Corpus
+from textenv.data.files import PathArgument
+from textenv.devices import resolve_device
+from textenv.episodes import Episodes
+from textenv.errors import require
+from textenv.networks import Policy, SentenceClassifier, Styles
+from textenv.plugins import Reward
+from textenv.precision import Precision, resolve_precision
+from textenv.runs import Run, check_vacant, is_run
+from textenv.seeding import seeded
+from textenv.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeSettings:
+    """All that decides a run's weights, apart from its data."""
+
+    recipe: ClassVar[str]
+
+    seed: int = 0
+    """The same seed gives the same run on the same CPU."""
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        """The settings that `run` was trained with."""
+        require(run.recipe == cls.recipe, f"{run.path} was not made by `textenv train {cls.recipe}`.")
+        saved = dict(run.record["settings"])
+        parts: dict[str, Any] = {field.name: field.type for field in fields(cls) if is_dataclass(field.type)}
+        return cls(**saved | {name: part(**saved[name]) for name, part in parts.items()})
+
+    def at_least(self, **least: int) -> None:
+        for name, bound in least.items():
+            require(getattr(self, name) >= bound, f"{name} is {bound} or more, not {getattr(self, name)}.")
+
+
+class Training:
+    """Where and how a recipe runs. Every `train_` function takes these keywords.
+
+    Args:
+        out: The run folder.
+        device: `"auto"` is CUDA when there is one.
+        precision: Of the network's matrix products. A resumed run keeps its own, and its number of threads.
+        resume: Go on from the last checkpoint in `out`, if it has one. Only `rl_steps` may differ from before.
+        overwrite: Replace a run that is in `out`.
+        report: Called after every update.
+        notify: Called with what the user should know.
+
+    Attributes:
+        resumed: The run that is being resumed, if one is.
+    """
+
+    def __init__(
+        self,
+        out: PathArgument,
+        *,
+        device: str | torch.device = "auto",
+        precision: Precision = "auto",
+        resume: bool = False,
+        overwrite: bool = False,
+        report: Callable[[Progress], None] | None = None,
+        notify: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        self.path, self.device = Path(out).expanduser(), resolve_device(device)
+        self.precision, self.report, self.notify = precision, report, notify
+        self.resumed = Run(self.path) if resume and is_run(self.path) else None
+        self._overwrite = overwrite or (resume and not (self.path / "policy.safetensors").exists())
+        check_vacant(self.path, overwrite=self._overwrite or bool(self.resumed))
+
+    def open(
+        self, settings: RecipeSettings, corpus: Corpus, network: nn.Module, vocabulary: Vocabulary | None, length: int
+    ) -> Run:
+        """Create the run, or check that the resumed one is of these settings and this data. `precision` is settled."""
+        record: dict[str, Any] = {"settings": asdict(settings)}
+        record["data"] = {"source": corpus.source, "sha256": corpus.checksum()}
+        if run := self.resumed:
+            free = {name: value for name, value in record["settings"].items() if name == "rl_steps"}
+            same = replace(type(settings).of(run), **free) == settings
+            require(same, f"{self.path} was trained with other settings. Resuming can only change rl_steps.")
+            require(run.record["data"]["sha256"] == corpus.checksum(), f"{self.path} was trained on other data.")
+            run.amend(**record)
+            torch.set_num_threads(run.record.get("threads", torch.get_num_threads()))
+        else:
+            record |= {"precision": resolve_precision(self.precision, network), "threads": torch.get_num_threads()}
+            run = Run.create(self.path, vocabulary, length, overwrite=self._overwrite, recipe=settings.recipe, **record)
+        self.precision = run.record.get("precision", "float32")
+        return run
+
+    def count_left_out(self, before: int, after: int, max_length: int) -> None:
+        require(after, f"No training sentence fits in max_length={max_length} tokens.")
+        if after < before:
+            self.notify(f"Left out {before - after:,} of {before:,} sentences: over {max_length - 1} tokens long.")
+
+    def note_no_validation(self) -> None:
+        self.notify("There are too few sentences to hold any out, so the validation figures are on training text.")
+
+
+def with_validation(corpus: Corpus) -> Corpus:
+    return corpus if corpus.validation else corpus.with_held_out()
+
+
+def rehearse(policy: Policy, real: Episodes, max_length: int, reward: Callable[[Run], Reward]) -> None:
+    """Try `reward(run)` with untrained networks, so that a mistake in it shows now and not after pre-training."""
+    vocabulary, real = policy.vocabulary, real[:2].trimmed().to(policy.device)
+    with TemporaryDirectory() as folder, seeded(0):
+        run = Run.create(folder, vocabulary, max_length, overwrite=False)
+        if hasattr(policy, "guider"):
+            policy = deepcopy(policy)
+            policy.calibrate(real, real)
+            run.save("policy", policy)
+        if isinstance(policy.goal, Styles):
+            run.save("classifier", SentenceClassifier(vocabulary, width=1, styles=policy.goal.names))
+        if not policy.goal:
+            discriminator = SentenceClassifier(vocabulary, width=1)
+            discriminator.updates += 1
+            run.save("discriminator", discriminator)
+        reward(run).score(real)

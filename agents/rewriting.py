@@ -1,0 +1,151 @@
+"""What the recipes that train a rewriting policy share: cross-entropy on pairs, then REINFORCE."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from textenv.agents.phases import BestWeights, Phases
+from textenv.agents.pretraining import MleSettings, Pretrainer
+from textenv.agents.recipes import RecipeSettings, Training
+from textenv.agents.reinforce import Reinforce, ReinforceSettings
+from textenv.data import GRAMMAR, Corpus, Example
+from textenv.decoding import complete
+from textenv.envs.rewriting import SLACK
+from textenv.envs.task import checked_length, fitting_length
+from textenv.envs.vector import TextVectorEnv
+from textenv.episodes import Episodes
+from textenv.errors import require
+from textenv.evaluation import Figures, spread
+from textenv.loading import load_policy
+from textenv.networks import Goal, GuidedRewriter, Policy, Seq2SeqPolicy
+from textenv.pairs import demonstrations, fitting, requests, token_counts
+from textenv.plugins import Reward
+from textenv.runs import Run
+from textenv.seeding import derive_seed, seeded
+from textenv.subwords import SubwordVocabulary
+from textenv.vocabulary import Vocabulary
+
+PRETRAINED_MODEL = "facebook/bart-base"
+TRANSFORMER, GUIDED_LSTM, LSTM = FROM_NOTHING = "transformer", "guided-lstm", "lstm"
+_LENGTH_WHEN_PRETRAINED = 128
+_VALIDATION_PAIRS, _VALIDATION_REWRITES = 400, 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewritingSettings(RecipeSettings):
+    """How a rewriting policy is trained."""
+
+    model: str | None = None
+    """A Hugging Face encoder-decoder or causal model, by name or folder; or, from nothing, 'transformer', 'guided-lstm'
+    or 'lstm'. The default is facebook/bart-base, or 'transformer' on the built-in grammar."""
+    reward: str | None = None
+    """A reward expression."""
+    rl_steps: int = 200
+    """REINFORCE updates. With 0, the result is the policy from before RL."""
+    width: int = 128
+    """Of a model that starts from nothing."""
+    max_length: int | None = None
+    """The most tokens in an output, with its end token. A source has fewer. The default fits the data, and is at least
+    128 for a pre-trained model. Longer examples are left out."""
+    mle: MleSettings = field(default_factory=lambda: MleSettings(batch_size=32))
+    rl: ReinforceSettings = field(
+        default_factory=lambda: ReinforceSettings(batch_size=32, kl=0.03, length_normalized=True)
+    )
+
+    def __post_init__(self) -> None:
+        self.at_least(rl_steps=0, width=1)
+
+
+class Rewriter:
+    """A policy for `goal`, its run, and the phases that take it through that.
+
+    Attributes:
+        offline: Whether the defaults must do without downloads, as they do on the built-in grammar.
+    """
+
+    def __init__(self, training: Training, settings: RewritingSettings, corpus: Corpus[Example], goal: Goal) -> None:
+        self.training, self.settings, self.corpus, self.goal = training, settings, corpus, goal
+        self.offline = corpus.source == GRAMMAR
+        model = settings.model or (TRANSFORMER if self.offline else PRETRAINED_MODEL)
+        policy = None if model in FROM_NOTHING else load_policy(model, goal)
+        require(
+            not policy or policy.goal is goal, f"{model} is a run. Give a Hugging Face model, or one of {FROM_NOTHING}."
+        )
+        self.vocabulary = policy.vocabulary if policy else self._learned_vocabulary()
+        fits = fitting_length(token_counts(self.vocabulary, spread(corpus.train, 20_000)), SLACK)
+        fits = min(max(fits, _LENGTH_WHEN_PRETRAINED), policy.window) if policy else fits
+        self.max_length = checked_length(fits if settings.max_length is None else settings.max_length)
+        with seeded(settings.seed, "weights"):
+            self.policy = (policy or self._from_nothing(model)).to(training.device).eval()
+        self.policy.check_episodes(self.requests([]))
+
+    def open(self, shown: Sequence[Example]) -> None:
+        """Start or resume the run. Progress reports show rewrites of the first of `shown`."""
+        training, start = self.training, self.requests(shown[:8])
+        self.run: Run = training.open(self.settings, self.corpus, self.policy, self.vocabulary, self.max_length)
+        if not self.run.has("goal"):
+            self.run.save("goal", self.goal)
+        self.policy.precision = training.precision
+        self.phases = Phases(self.run, training.report, training.notify, lambda n: self.rewrite(start[:n]).texts)
+
+    def fitting(self, examples: Sequence[Example], *, aloud: bool = False) -> list[Example]:
+        kept = fitting(self.vocabulary, examples, self.max_length)
+        if aloud:
+            self.training.count_left_out(len(examples), len(kept), self.max_length)
+        return kept
+
+    def requests(self, pairs: Sequence[Example]) -> Episodes:
+        return requests(self.vocabulary, self.goal, pairs, self.max_length)
+
+    def rewrite(self, start: Episodes) -> Episodes:
+        return complete(self.policy, start, temperature=0)
+
+    def pretrain(self, train: Sequence[Example], validation: Sequence[Example]) -> None:
+        """L_c. The policy ends with the weights that were best on `validation`."""
+        real, held_out = (
+            demonstrations(self.vocabulary, self.goal, pairs, self.max_length)
+            for pairs in (train, spread(validation, _VALIDATION_PAIRS))
+        )
+        Pretrainer(self.policy, real, self.settings.mle, self.settings.seed).run(self.phases, held_out)
+
+    def before_rl(self, work: Callable[[], None], phase: str = "mle") -> None:
+        """Do `work` and save the policy, or take up the policy from when that was done."""
+
+        def work_and_save() -> None:
+            work()
+            self.run.save("policy", self.policy)
+            self.run.save("pretrained", self.policy)
+
+        if not self.phases.once(phase, work_and_save):
+            self.policy.load_state_dict(self.run.policy("pretrained").state_dict())
+
+    def reinforce(self, envs: TextVectorEnv, validation: Sequence[Example], judge: Reward) -> None:
+        """L_r. The policy ends with the weights whose greedy rewrites of `validation` earned most from `judge`."""
+        settings, start = self.settings, self.requests(spread(validation, _VALIDATION_REWRITES))
+        seed = derive_seed(settings.seed, "rl")
+        agent = Reinforce(envs, self.policy, settings=settings.rl, seed=seed, device=self.training.device)
+
+        def validate() -> Figures:
+            scores = judge.score(self.rewrite(start))
+            terms = {f"validation_reward/{name}": total.mean().item() for name, total in scores.terms.items()}
+            return {"validation_reward": scores.total.mean().item(), **terms}
+
+        best = BestWeights(self.policy, "validation_reward", validate, highest=True)
+        self.phases.run(
+            "rl",
+            settings.rl_steps,
+            lambda step: agent.update().figures,
+            {"policy": self.policy, "agent": agent},
+            best=best,
+            from_start=True,
+            every=25 if self.policy.pretrained else 100,
+        )
+
+    def _learned_vocabulary(self) -> Vocabulary:
+        if self.training.resumed:
+            return self.training.resumed.vocabulary
+        return SubwordVocabulary.build(text for e in self.corpus.train for text in (e.text, e.source))
+
+    def _from_nothing(self, model: str) -> Policy:
+        if model == TRANSFORMER:
+            return Seq2SeqPolicy.from_nothing(self.vocabulary, self.goal, self.max_length, self.settings.width)
+        return GuidedRewriter(self.vocabulary, self.goal, self.settings.width, guided=model == GUIDED_LSTM)

@@ -1,0 +1,32 @@
+"""Any Hugging Face classifier or reward model."""
+
+import numpy as np
+
+from textenv.episodes import Episodes
+from textenv.errors import require
+from textenv.metrics.pretrained import TextClassifier
+from textenv.networks import Goal, Styles
+from textenv.plugins import TerminalReward
+from textenv.pretrained import ModelName
+from textenv.rewards.learned import OnDevice
+
+
+class Classifier(OnDevice, TerminalReward):
+    """The probability that `model` gives to `label`, for the prompt and its completion together.
+
+    A model with one output gives that score. With no `label` in `Transfer-v0`, it is the target style's name.
+    """
+
+    network: TextClassifier
+
+    def __init__(self, model: ModelName, label: str | None = None, goal: Goal | None = None) -> None:
+        self.network = TextClassifier(model)
+        labels = self.network.labels
+        self.unsafe_in_product = "its score has no floor, so add it instead." if len(labels) == 1 else None
+        wanted = [label] if label else labels if len(labels) == 1 else goal.names if isinstance(goal, Styles) else []
+        require(wanted, f"Say which label earns: label= one of {', '.join(labels)}.")
+        self._columns = np.array([self.network.column(each) for each in wanted])
+
+    def evaluate(self, episodes: Episodes) -> np.ndarray:
+        chosen = episodes.target_values.long().numpy(force=True) if len(self._columns) > 1 else 0
+        return self.network(episodes.texts)[np.arange(len(episodes)), self._columns[chosen]]

@@ -1,0 +1,60 @@
+"""`textenv evaluate` for a generator."""
+
+import json
+
+from textenv.agents.agent import Agent
+from textenv.data import load_corpus
+from textenv.episodes import Episodes
+from textenv.evaluation import Evaluator, Figures, at_self_bleu
+from textenv.networks import GuidedPolicy
+from textenv.plugins import Reward
+from textenv.runs import Run
+from textenv.scripts.display import notify, print_measures
+from textenv.scripts.evaluate.flags import Evaluate
+from textenv.scripts.evaluate.report import write_generation_report
+
+_SAMPLES, _SAMPLES_SHOWN = 10_000, 12
+
+
+def evaluate(command: Evaluate, run: Run) -> None:
+    runs = {str(path): Run(path) for path in command.runs}
+    agents = {name: command.agent(run, command.seed) for name, run in runs.items()}
+    agent, judges, number = agents[str(command.runs[0])], command.judges(), command.number or _SAMPLES
+    evaluator = Evaluator(*command.corpus(run, load_corpus), judges.perplexity, judges.encoder)
+    reward = _shading(command, run, agent)
+    real = evaluator.real(number)
+    level = real.get("self_bleu_4") if command.self_bleu is None else command.self_bleu
+    results, sweeps, tables = {}, {}, {}
+    for name, each in agents.items():
+        notify(f"Sampling from {name}")
+        sweeps[name] = sweep = [
+            {"temperature": t, **evaluator.measure(each.generate(number, temperature=t, seed=command.seed))}
+            for t in command.temperatures
+        ]
+        likelihood, matched = evaluator.likelihood(each.policy, each.max_length), at_self_bleu(sweep, level)
+        results[name] = {**likelihood, "sweep": sweep, "matched": matched}
+        tables[name] = _columns(sweep, likelihood, matched, real)
+    if command.json:
+        about = {"data": evaluator.corpus.source, "split": evaluator.split, "references": len(evaluator.held_out)}
+        print(json.dumps({**about, "real": real, "runs": results}))
+    else:
+        for name, columns in tables.items():
+            print_measures(f"{name}: {evaluator.description}", columns)
+    texts = {f"Temperature {t:g}": agent.generate(_SAMPLES_SHOWN, temperature=t) for t in command.temperatures}
+    texts[f"Real {evaluator.split} text"] = evaluator.held_out[:_SAMPLES_SHOWN]
+    shown = {heading: Episodes.from_texts(run.vocabulary, each).to(agent.device) for heading, each in texts.items()}
+    path = command.report_path(run)
+    write_generation_report(path, evaluator.description, sweeps, real, tables, reward, shown)
+    notify(f"The report is {path}")
+
+
+def _shading(command: Evaluate, run: Run, agent: Agent) -> Reward | None:
+    expression = command.reward or " + ".join(
+        ["guider"] * isinstance(agent.policy, GuidedPolicy) + ["discriminator"] * run.has("discriminator")
+    )
+    return command.parsed(expression, run, agent.policy, command.data) if expression else None
+
+
+def _columns(sweep: list[Figures], likelihood: Figures, matched: Figures | None, real: Figures) -> dict[str, Figures]:
+    columns = {f"T = {p['temperature']:g}": p | (likelihood if p["temperature"] == 1 else {}) for p in sweep}
+    return columns | ({f"T ≈ {matched['temperature']:.2f}": matched} if matched else {}) | {"Training text": real}

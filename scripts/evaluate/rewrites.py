@@ -1,0 +1,151 @@
+"""`textenv evaluate` for a simplifier, for style transfer and for a difficulty estimator."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from textenv.agents.agent import Agent
+from textenv.data import load_levels, load_pairs, load_styles, read_lines
+from textenv.devices import resolve_device
+from textenv.errors import require
+from textenv.evaluation import Figures, spread
+from textenv.evaluation.sampling import with_intervals
+from textenv.evaluation.simplification import SimplificationEvaluator
+from textenv.evaluation.transfer import TransferEvaluator
+from textenv.loading import load_estimator
+from textenv.metrics import level_errors
+from textenv.metrics.pretrained import TextClassifier
+from textenv.networks import Levels
+from textenv.runs import Run
+from textenv.scripts.display import notify, print_measures
+from textenv.scripts.evaluate.flags import Evaluate
+from textenv.scripts.evaluate.report import reached_against_asked, write_rewrites_report
+
+_REWRITES, _EXAMPLES_SHOWN, _LADDER_SOURCES, _LADDER_RUNGS = 1000, 20, 100, 6
+
+Tables = dict[str, dict[str, Figures]]
+
+
+@dataclass
+class _Results:
+    """Tables by title, and what the report shows: (source, target, output) and a plot."""
+
+    tables: Tables = field(default_factory=dict)
+    examples: list[tuple[str, str, str]] = field(default_factory=list)
+    plot: Figure | None = None
+
+
+def evaluate(command: Evaluate, run: Run) -> None:
+    goal = run.goal()
+    results = _simplification(command, run, goal) if isinstance(goal, Levels) else _transfer(command, run)
+    _print(command, results.tables)
+    examples = spread(results.examples, _EXAMPLES_SHOWN)
+    write_rewrites_report(command.report_path(run), str(run.path), results.tables, results.plot, examples)
+    notify(f"The report is {command.report_path(run)}")
+
+
+def evaluate_estimators(command: Evaluate, run: Run) -> None:
+    corpus, split = command.corpus(run, load_levels)
+    texts, right = [e.text for e in corpus.split(split)], np.array([e.level for e in corpus.split(split)])
+
+    def measure(levels: np.ndarray) -> Figures:
+        return with_intervals(lambda rows: level_errors(levels[rows], right[rows]), range(len(texts)))
+
+    estimators = {str(path): Run(path).estimator().to(resolve_device(command.device)) for path in command.runs}
+    columns = {name: measure(estimator.levels(texts).numpy()) for name, estimator in estimators.items()}
+    _print(command, {f"{corpus.source}: {len(texts):,} {split} sentences": columns})
+
+
+def _simplification(command: Evaluate, run: Run, goal: Levels) -> _Results:
+    corpus, split = command.corpus(run, load_pairs)
+    estimator, relabel = (
+        goal.estimator.to(resolve_device(command.device)),
+        run.record.get("settings", {}).get("relabel"),
+    )
+    second = load_estimator(command.second_estimator) if command.second_estimator else None
+    pairs = [pair for pair in corpus.split(split) if _fits(run, pair.source)]
+    count = command.number or _REWRITES
+    evaluator = SimplificationEvaluator(pairs, estimator, count, command.judges(), second, relabel=bool(relabel))
+    sources, targets, every = evaluator.sources, evaluator.targets.tolist(), spread(list(evaluator.references), count)
+    aimed, by_default = {"Copy": sources, "Truncate": evaluator.truncated()}, {"Copy": every}
+    ladder: dict[str, Figures] = {}
+    for name, agent in _agents(command):
+        aimed[name] = agent.generate(source=sources, target=targets)
+        if not hasattr(agent, "reward"):  # The controller has the table above to itself: it is many times slower.
+            by_default[name], last = agent.generate(source=every), agent
+    for level in np.linspace(goal.low, goal.high, _LADDER_RUNGS).tolist():
+        outputs = last.generate(source=spread(every, _LADDER_SOURCES), target=level)
+        words = float(np.mean([len(output.split()) for output in outputs]))
+        ladder[f"{level:.3g}"] = {"level": estimator.levels(outputs).mean().item(), "length": words}
+    by_default |= _other_systems(command, list(evaluator.references), every)
+    labels = "model-labelled levels" if relabel or pairs[0].level is None else "levels"
+    tables = {
+        f"{len(sources):,} {split} references' {labels}": {
+            name: evaluator.measure(texts) for name, texts in aimed.items()
+        },
+        f"{len(every):,} {split} sources, with no target": {
+            n: evaluator.measure(t, every) for n, t in by_default.items()
+        },
+        "The same sources at each target": ladder,
+    }
+    plot = reached_against_asked(targets, {name: estimator.levels(aimed[name]).tolist() for name in list(aimed)[2:]})
+    shown = zip(sources, (f"level {target:.1f}" for target in targets), list(aimed.values())[-1], strict=True)
+    return _Results(tables, list(shown), plot)
+
+
+def _transfer(command: Evaluate, run: Run) -> _Results:
+    corpus, split = command.corpus(run, load_styles)
+    classifier = TextClassifier(command.classifier, resolve_device(command.device)) if command.classifier else None
+    held_out = [example for example in corpus.split(split) if _fits(run, example.source or example.text)]
+    evaluator = TransferEvaluator(corpus.train, held_out, command.number or _REWRITES, command.judges(), classifier)
+    sources, targets = evaluator.sources, evaluator.targets
+    outputs = {name: agent.generate(source=sources, target=targets) for name, agent in _agents(command)}
+    shown = list(zip(sources, targets, list(outputs.values())[-1], strict=True))
+    every = list(dict.fromkeys(example.source or example.text for example in held_out))
+    outputs = {"Copy": sources} | outputs | _other_systems(command, every, sources)
+    columns = {name: evaluator.measure(texts) for name, texts in outputs.items()}
+    return _Results({f"{len(sources):,} {split} sentences": columns}, shown)
+
+
+def _agents(command: Evaluate) -> Iterator[tuple[str, Agent]]:
+    """The other runs; then the first one before RL, after it, and with the controller if that is asked for."""
+    run = Run(command.runs[0])
+    stages = {str(path): (Run(path), "policy") for path in command.runs[1:]}
+    if run.has("pretrained") and run.record["settings"]["rl_steps"]:
+        stages |= {"Before RL": (run, "pretrained"), "After RL": (run, "policy")}
+    else:
+        stages[str(run.path)] = run, "policy"
+    for name, (folder, weights) in stages.items():
+        notify(f"Rewriting: {name}")
+        yield name, (agent := Agent(folder.policy(weights), folder.max_length, command.seed, command.device))
+    if command.mpc:
+        notify("Rewriting: Controller")
+        yield "Controller", command.steered(agent, run)
+
+
+def _other_systems(command: Evaluate, every: list[str], wanted: list[str]) -> dict[str, list[str]]:
+    """Their outputs for the `wanted` sources, from files that have a line for `every` one."""
+    systems = {}
+    for file in command.outputs:
+        lines = read_lines(file, keep_blank=True)
+        require(len(lines) == len(every), f"{file} has {len(lines)} lines, and the split has {len(every)} sources.")
+        outputs = dict(zip(every, lines, strict=True))
+        systems[Path(file).name] = [outputs[source] for source in wanted]
+    return systems
+
+
+def _fits(run: Run, source: str) -> bool:
+    if not (fits := len(run.vocabulary.encode(source)) < run.max_length):
+        notify(f"Left out, as too long for this run: {source[:60]}")
+    return fits
+
+
+def _print(command: Evaluate, tables: Tables) -> None:
+    if command.json:
+        print(json.dumps(tables))
+    for title, columns in {} if command.json else tables.items():
+        print_measures(title, columns)

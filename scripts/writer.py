@@ -1,0 +1,51 @@
+"""The flags that say how a run writes."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import tyro
+
+from textenv.agents import GuiderMPC, MpcSettings, transfer
+from textenv.agents.agent import Agent
+from textenv.agents.mpc import reward_context
+from textenv.data import GRAMMAR
+from textenv.networks import Levels, Policy, Styles
+from textenv.plugins import Reward, parse_reward
+from textenv.runs import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writer:
+    """How a run writes."""
+
+    mpc: bool = False
+    """Look ahead with the controller."""
+    reward: str | None = None
+    """What the controller steers by, and what a report is shaded by. The default is from the run's own networks."""
+    controller: Annotated[MpcSettings, tyro.conf.arg(name="")] = MpcSettings()  # noqa: RUF009
+    before_rl: bool = False
+    """Use the pre-trained weights."""
+    device: str = "auto"
+    """'auto' is CUDA when there is one."""
+
+    def agent(self, run: Run, seed: int) -> Agent:
+        agent = Agent(run.policy("pretrained" if self.before_rl else "policy"), run.max_length, seed, self.device)
+        return self.steered(agent, run) if self.mpc else agent
+
+    def steered(self, agent: Agent, run: Run) -> GuiderMPC:
+        reward = self.parsed(self.reward or _steering(run, agent.policy), run, agent.policy)
+        return GuiderMPC(agent, reward=reward, settings=self.controller)
+
+    def parsed(self, expression: str, run: Run, policy: Policy, data: str | None = None) -> Reward:
+        """Only a reward that the user asked for may read the run's data."""
+        source = (data or run.source) if self.reward else None
+        return parse_reward(expression, **reward_context(policy, run), **{"pairs" if policy.goal else "data": source})
+
+
+def _steering(run: Run, policy: Policy) -> str:
+    offline = run.source == GRAMMAR
+    if isinstance(policy.goal, Levels):
+        return "difficulty" if offline else "difficulty + 0.1 * meaning"
+    if isinstance(policy.goal, Styles):
+        return transfer.OFFLINE_REWARD if offline else transfer.REWARD
+    return "guider" if hasattr(policy, "guider") else "discriminator"

@@ -1,0 +1,101 @@
+"""Any Hugging Face encoder-decoder as a policy, and the simplification paper's small Transformer."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from textenv import pretrained
+from textenv.episodes import Episodes
+from textenv.networks.goals import Goal
+from textenv.networks.transformer import TransformerPolicy, cache_of, tensors_of
+from textenv.states import State, put_rows, take_rows, widened
+from textenv.vocabulary import Vocabulary
+
+
+class Seq2SeqPolicy(TransformerPolicy):
+    """It encodes a source, with the target as a token of its own, and decodes the rewrite.
+
+    The state is the number of tokens decoded, the target's shift, the source's mask and encoding, each layer's keys
+    and values for the output, and the same for the source.
+    """
+
+    auto_class = "AutoModelForSeq2SeqLM"
+
+    @classmethod
+    def from_nothing(
+        cls, vocabulary: Vocabulary, goal: Goal, max_length: int, width: int = 256, layers: int = 2
+    ) -> Self:
+        """A Transformer (Vaswani et al. 2017) with its layer norms first, which trains with little warming up."""
+        sizes = {"layers": layers, "attention_heads": 4 if width % 4 == 0 else 1, "ffn_dim": 2 * width}
+        config = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
+        config |= {"vocab_size": len(vocabulary), "d_model": width, "max_position_embeddings": max_length + 8}
+        config |= {f"{name}_token_id": vocabulary.eos_id for name in ("bos", "eos", "forced_eos", "decoder_start")}
+        options = {
+            "model_type": "mbart",
+            "pad_token_id": vocabulary.pad_id,
+            "dropout": 0.0,
+            "init_std": width**-0.5 / 2,
+        }
+        return cls(vocabulary, config | options, goal, pretrained=False)
+
+    @property
+    def window(self) -> int:
+        return pretrained.window_of(self.model) - 2
+
+    def start(self, latent: Tensor) -> State:
+        def empty(*shape: int, dtype: torch.dtype) -> Tensor:
+            return latent.new_zeros(len(latent), *shape, dtype=dtype)
+
+        source = empty(0, 0, dtype=torch.float32), empty(0, dtype=torch.bool), empty(0, 0, dtype=torch.float32)
+        return empty(dtype=torch.long), *source, *[empty(0, 0, 0, dtype=torch.bfloat16)] * (4 * self.layers)
+
+    def begin(self, episodes: Episodes, latent: Tensor) -> State:
+        """Episodes with the same source and target are encoded once."""
+        groups = episodes.groups()
+        firsts = groups.new_zeros(int(groups.max()) + 1).scatter_(
+            0, groups, torch.arange(len(groups), device=self.device)
+        )
+        embeddings, mask, shift = self._read_sources(episodes[firsts], closed=True)
+        with self.computing():
+            encoded = self.model.get_encoder()(inputs_embeds=embeddings, attention_mask=mask).last_hidden_state
+        counts, _, _, _, *cached = self.start(latent)
+        return counts, *take_rows((shift, mask, encoded), groups), *cached
+
+    def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
+        """These models take one position for a whole batch, so rows that are at different ones go separately."""
+        counts = set(state[0].tolist())
+        if len(counts) == 1:
+            return self._decode(ids, state, *counts)
+        hidden = torch.zeros(*ids.shape, self.width, device=ids.device)
+        after = self.start(hidden)
+        for count in counts:
+            rows = torch.nonzero(state[0] == count)[:, 0]
+            part, new = self._decode(ids[rows], take_rows(state, rows), count)
+            hidden, after = hidden.index_copy(0, rows, part.float()), put_rows(after, rows, new)
+        return hidden, after
+
+    def _decode(self, ids: Tensor, state: State, count: int) -> tuple[Tensor, State]:
+        from transformers import EncoderDecoderCache
+        from transformers.modeling_outputs import BaseModelOutput
+
+        counts, shift, mask, encoded, *cached = state
+        length, half = ids.shape[1], len(cached) // 2
+        if count:
+            own = [tensor[:, :, -count:] for tensor in cached[:half]]
+            cross = [widened(t, (*t.shape[:2], mask.shape[1], t.shape[3])) for t in cached[half:]]
+        else:  # The model's own first tokens stand in for the one that starts every text.
+            start = self.model.config.decoder_start_token_id
+            lead = ids.new_tensor([self.vocabulary.eos_id if start is None else start, *self.opening])
+            ids, own, cross = torch.cat([lead.expand(len(ids), -1), ids[:, 1:]], dim=1), [], []
+        hidden, cache = self._run(
+            encoder_outputs=BaseModelOutput(encoded),
+            attention_mask=mask,
+            decoder_inputs_embeds=self._embed(ids) + shift,
+            cache=EncoderDecoderCache(cache_of(own), cache_of(cross)),
+        )
+        after = *tensors_of(cache.self_attention_cache), *tensors_of(cache.cross_attention_cache)
+        return hidden[:, -length:], (counts + ids.shape[1], shift, mask, encoded, *after)
+
+    def _probe_inputs(self, ids: Tensor) -> dict[str, Tensor]:
+        return {"input_ids": ids, "decoder_input_ids": ids}

@@ -1,0 +1,149 @@
+"""What Hugging Face models share as policies."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from textenv import pretrained
+from textenv.episodes import Episodes
+from textenv.errors import require
+from textenv.layers import linear
+from textenv.networks.goals import Goal
+from textenv.networks.policy import Policy
+from textenv.states import State
+from textenv.vocabulary import Vocabulary
+
+_GAIN = 30.0
+"""The target's weights start from nothing, among weights that need only small steps. This makes their steps larger."""
+
+
+class TransformerPolicy(Policy):
+    """A transformers language model, with its key-value cache as the state. Caches are padded on the left.
+
+    Args:
+        vocabulary: Its tokenizer's. The embeddings are resized to match.
+        model: The model, or its config for one with random weights.
+        goal: What its targets mean, if it rewrites sources.
+        pretrained: Whether the weights began as a pre-trained model's.
+    """
+
+    auto_class: ClassVar[str]
+    embedding_scale: Tensor
+    precision = "auto"
+    episodes_per_batch = 128
+    caches = True
+
+    def __init__(self, vocabulary: Vocabulary, model: Any, goal: Goal | None = None, pretrained: bool = True) -> None:
+        super().__init__(vocabulary)
+        self.model, self.goal, self.pretrained = self._fitted(model), goal, pretrained
+        self.config = {"model": self._model_config(), "goal": goal, "pretrained": pretrained}
+        embeddings = self.model.get_input_embeddings()
+        self.width, self.opening = (
+            self.model.get_output_embeddings().weight.shape[1],
+            getattr(vocabulary, "opening", []),
+        )
+        if goal:
+            typical = embeddings(torch.arange(min(len(vocabulary), 1000))).detach()
+            self.register_buffer("embedding_scale", typical.std())
+            self.target_token = nn.Linear(goal.size, typical.shape[1])
+            self.target_shift = nn.Linear(goal.size, typical.shape[1], bias=False)
+            for weight in self.target_token.parameters():
+                nn.init.normal_(weight, std=0.5 / self._gain)
+            nn.init.zeros_(self.target_shift.weight)
+        if pretrained:
+            self.freeze_for_rl()
+        self.layers = self.eval()._probe()
+
+    def train(self, mode: bool = True) -> Self:
+        """Fine-tuning is too short to gain from dropout, which on a CPU would double its cost."""
+        return super().train(mode and not self.pretrained)
+
+    def freeze_for_rl(self) -> None:
+        """Adam gives the tiny gradients of tokens that are never sampled a full-sized step, which wipes them out."""
+        self.model.get_input_embeddings().requires_grad_(False)
+        self.model.get_output_embeddings().requires_grad_(False)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        head = self.model.get_output_embeddings()
+        bias = torch.where(self.special, -torch.inf, 0.0) + getattr(self.model, "final_logits_bias", [0.0])[0]
+        with self.computing():
+            return linear(hidden, head.weight, bias if head.bias is None else bias + head.bias)
+
+    @property
+    def _gain(self) -> float:
+        return _GAIN if self.pretrained else 3.0
+
+    def _embed(self, ids: Tensor) -> Tensor:
+        return self.model.get_input_embeddings()(ids)
+
+    def _read_sources(self, episodes: Episodes, closed: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The sources' embeddings after the target's token, (B, S, width); their mask; and the targets' shifts.
+
+        The shift is added to each written token's embedding. With the token alone, control takes far longer to learn.
+        """
+        assert self.goal is not None
+        vocabulary, sources = self.vocabulary, episodes.source_ids
+        lengths = (sources != vocabulary.pad_id).sum(1, keepdim=True)
+        ids = torch.constant_pad_nd(sources, (0, 1), vocabulary.pad_id).scatter(1, lengths, vocabulary.eos_id)
+        ids = ids[:, : int(lengths.max()) + closed]
+        features, scale = self.goal.features(episodes), self._gain * self.embedding_scale
+        opening = self._embed(ids.new_tensor(self.opening)).expand(len(ids), -1, -1)
+        embeddings = torch.cat([opening, scale * self.target_token(features)[:, None].float(), self._embed(ids)], dim=1)
+        mask = torch.arange(embeddings.shape[1], device=ids.device) < lengths + len(self.opening) + 1 + closed
+        return embeddings, mask, scale * self.target_shift(features)[:, None].float()
+
+    def _run(self, **inputs: Any) -> tuple[Tensor, Any]:
+        """What the model's output layer would read, and its cache. That layer is skipped, for `logits` to apply."""
+        read: list[Tensor] = []
+
+        def divert(module: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+            read.append(arguments[0])
+            return arguments[0][:, :0]
+
+        with self.model.get_output_embeddings().register_forward_pre_hook(divert), self.computing():
+            cache = self.model(**inputs, use_cache=True).cache
+        return read[0], cache
+
+    def _fitted(self, model: Any) -> Any:
+        model = pretrained.build_model(self.auto_class, model) if isinstance(model, dict) else model
+        if model.get_input_embeddings().num_embeddings != len(self.vocabulary):
+            model.resize_token_embeddings(len(self.vocabulary), mean_resizing=False)
+        return model
+
+    def _model_config(self) -> dict[str, Any]:
+        return pretrained.config_of(self.model)
+
+    @torch.no_grad()
+    def _probe(self) -> int:
+        """Check that this reading of the model gives the model's own logits, and count its layers."""
+        name = type(self.model).__name__
+        require("cache" in inspect.signature(self.model.forward).parameters, f"{name} has no key-value cache.")
+        inputs = self._probe_inputs(torch.full((1, 2), self.vocabulary.eos_id, device=self.model.device))
+        (hidden, cache), allowed = self._run(**inputs), ~self.to(self.model.device).special
+        same = torch.allclose(
+            self.logits(hidden[0])[:, allowed], self.model(**inputs).logits[0][:, allowed], 1e-3, 1e-2
+        )
+        require(same, f"{name} changes its logits after its output layer, which a policy cannot follow.")
+        return len(cache)
+
+    @abstractmethod
+    def _probe_inputs(self, ids: Tensor) -> dict[str, Tensor]: ...
+
+
+def cache_of(tensors: Sequence[Tensor]) -> Any:
+    """A `DynamicCache` over each layer's keys and values in turn, without the copy that its constructor makes."""
+    from transformers import DynamicCache
+
+    pairs = list(zip(tensors[::2], tensors[1::2], strict=True))
+    cache: Any = DynamicCache([(keys[:, :, :0], values[:, :, :0]) for keys, values in pairs])
+    for layer, pair in zip(cache.layers, pairs, strict=True):
+        layer.keys, layer.values = pair
+    return cache
+
+
+def tensors_of(cache: Any) -> State:
+    return tuple(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))

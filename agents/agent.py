@@ -15,6 +15,7 @@ from textenv.agents.collection import AnyEnv, tasks_of
 from textenv.data.files import PathArgument
 from textenv.decoding import complete
 from textenv.devices import resolve_device
+from textenv.distributed import by_first
 from textenv.envs.core import observation_row
 from textenv.envs.task import Task
 from textenv.episodes import Episodes
@@ -115,6 +116,7 @@ class Agent:
         """Finish these episodes."""
         return complete(self.policy, start, temperature, generator or self._generator)
 
+    @by_first
     def _save(self, path: PathArgument, state: dict[str, Any], overwrite: bool, **networks: nn.Module) -> None:
         """The new files are all written before any old one goes."""
         path, name = Path(path).expanduser(), type(self).__name__

@@ -7,7 +7,6 @@ import torch
 from torch.nn import functional
 
 from textenv.agents.batching import Batches
-from textenv.agents.optimization import adamw, descend, schedule
 from textenv.agents.phases import BestWeights, Phases
 from textenv.agents.recipes import RecipeSettings, Training, with_validation
 from textenv.data import GRAMMAR, Data, load_levels
@@ -18,9 +17,10 @@ from textenv.loading import FORMULA
 from textenv.metrics import level_errors
 from textenv.networks import Readability, Regressor
 from textenv.networks.estimators import canonical
+from textenv.optimization import adamw, descend, schedule
 from textenv.precision import computing
 from textenv.runs import Run
-from textenv.seeding import seeded
+from textenv.seeding import seeded, seeded_apart
 
 _VALIDATION_SENTENCES = 2000
 
@@ -71,10 +71,11 @@ def train_difficulty(
 
     def update(step: int) -> Figures:
         schedule(optimizer, settings.learning_rate, step, steps)
-        with seeded(settings.seed, "regression", step), computing(training.precision, training.device):
-            estimates = estimator([texts[row] for row in batches[step]])
-        loss = functional.mse_loss(estimates, levels[batches[step]].to(training.device))
-        descend(optimizer, loss / levels.var(), max_norm=1.0)
+        rows, weight = batches[step]
+        with seeded_apart(settings.seed, "regression", step), computing(training.precision, training.device):
+            estimates = estimator([texts[row] for row in rows])
+        loss = functional.mse_loss(estimates, levels[rows].to(training.device))
+        descend(optimizer, weight * loss / levels.var(), max_norm=1.0)
         return {"squared_error": loss.item()}
 
     def validate() -> Figures:

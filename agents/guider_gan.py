@@ -8,6 +8,7 @@ from typing import Any, cast
 from torch import Tensor
 from torch.optim.swa_utils import AveragedModel
 
+from textenv import distributed
 from textenv.agents.agent import Agent
 from textenv.agents.phases import BestWeights, Phases, Stateful
 from textenv.agents.pretraining import MleSettings, Pretrainer
@@ -23,8 +24,9 @@ from textenv.errors import require
 from textenv.evaluation import Figures
 from textenv.networks import GuidedPolicy, LstmPolicy, SentenceClassifier
 from textenv.rewards import Discriminator
+from textenv.rows import Rows
 from textenv.runs import Run
-from textenv.seeding import derive_seed, seeded
+from textenv.seeding import derive_seed, seeded, seeded_apart
 from textenv.vocabulary import WordVocabulary
 
 _VALIDATION_SENTENCES = 2000
@@ -98,8 +100,8 @@ class _Recipe:
     def __init__(self, corpus: Corpus[str], settings: GenerateSettings, training: Training) -> None:
         self.corpus, self.settings, self.device = corpus, settings, training.device
         self.vocabulary = WordVocabulary.build(corpus.train, settings.max_words, characters=settings.characters)
-        rows, limit = self.vocabulary.encode_all(corpus.train), settings.max_length
-        self.max_length = fitting_length(list(map(len, rows))) if limit is None else checked_length(limit)
+        rows, limit = Rows.of(self.vocabulary, corpus.train), settings.max_length
+        self.max_length = fitting_length(rows.lengths) if limit is None else checked_length(limit)
         self.train = Episodes.from_rows(self.vocabulary, rows, self.max_length)
         training.count_left_out(len(corpus.train), len(self.train), self.max_length)
         self.validation = Episodes.from_texts(
@@ -127,8 +129,10 @@ class _Recipe:
         discriminator = Discriminator(classifier, data=self.corpus)
 
         def update(step: int) -> Figures:
-            with seeded(seed, "discriminator", step):
-                return discriminator.update(generate(self.policy, [""] * 128, self.max_length))
+            with seeded_apart(seed, "discriminator", step):
+                return discriminator.update(
+                    generate(self.policy, [""] * math.ceil(128 / distributed.size()), self.max_length)
+                )
 
         phases.run("discriminator", self.settings.discriminator_steps, update, {"discriminator": discriminator})
         run.save("discriminator", classifier)

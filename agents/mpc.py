@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import torch
 
+from textenv import distributed
 from textenv.agents.agent import Agent, settled, starting_policy
 from textenv.agents.collection import AnyEnv, Collector, tasks_of
-from textenv.agents.optimization import descend
 from textenv.agents.planning import MpcSettings, Planner
 from textenv.agents.returns import discounted
 from textenv.data.files import PathArgument
@@ -17,6 +17,7 @@ from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.loading import run_of
 from textenv.networks import Levels, Policy, PrefixValue
+from textenv.optimization import descend
 from textenv.plugins import RewardLike, as_reward, parse_reward
 from textenv.precision import unchanging_weights
 from textenv.rewards import GuiderMatching
@@ -104,7 +105,7 @@ class GuiderMPC(Agent):
                     self.policy, collector.batch_size(128), derive_seed(self.seed, self.num_timesteps)
                 )[0]
                 self._fit(episodes.trimmed())
-            self.num_timesteps += int(episodes.written.sum())
+            self.num_timesteps += sum(distributed.gathered(int(episodes.written.sum())))
         self.forget()
         return self
 

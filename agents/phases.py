@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
+from textenv import distributed
 from textenv.errors import require
 from textenv.evaluation import Figures
 from textenv.runs import Run
@@ -23,7 +24,7 @@ PHASES = {
     "adversarial": "Soft-argmax",
     "rl": "REINFORCE",
 }
-_CHECKPOINT_EVERY = 100
+CHECKPOINT_EVERY = 100
 
 
 class Stateful(Protocol):
@@ -68,7 +69,7 @@ class BestWeights:
         self.loss, self.step, self.weights = math.inf, 0, dict[str, Tensor]()
 
     def offer(self, step: int) -> Figures:
-        figures = self._validate()
+        figures = distributed.mean_figures(self._validate())
         loss = self._sign * figures[self.figure]
         require(math.isfinite(loss), "Training diverged. Lower the learning rate.")
         if loss < self.loss + self._tolerance:
@@ -113,11 +114,12 @@ class Phases:
         *,
         best: BestWeights | None = None,
         from_start: bool = False,
-        every: int = _CHECKPOINT_EVERY,
+        spacing: float = 1.0,
     ) -> None:
         """Call `update` with each step that is left. Every so often, validate, log, and save `parts`.
 
         The network of `best` ends with its best weights. If `from_start`, those that it began with may be they.
+        `spacing` scales the number of updates between checkpoints.
         """
         done = self._state["step"] if self._state.get("phase") == phase else 0
         parts = {**parts, "best": best} if best else parts
@@ -130,8 +132,9 @@ class Phases:
             figures = update(step - 1)
             for name, value in figures.items():
                 recent[name].append(value)
-            if checkpoint := step % every == 0 or step == steps:
-                figures = {name: fmean(values) for name, values in recent.items()} | (best.offer(step) if best else {})
+            if checkpoint := step % math.ceil(spacing * CHECKPOINT_EVERY) == 0 or step == steps:
+                figures = distributed.mean_figures({name: fmean(values) for name, values in recent.items()})
+                figures |= best.offer(step) if best else {}
                 recent.clear()
                 states = {name: part.state_dict() for name, part in parts.items()}
                 self._save({"finished": self._state.get("finished", []), "phase": phase, "step": step, "parts": states})

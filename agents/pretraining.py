@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import torch
 
+from textenv import distributed
 from textenv.agents.batching import Batches
-from textenv.agents.optimization import adamw, descend, schedule
 from textenv.agents.phases import BestWeights, Phases
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks import Policy
-from textenv.seeding import seeded
+from textenv.optimization import adamw, descend, schedule
+from textenv.seeding import seeded_apart
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,10 @@ class Pretrainer:
 
     def __init__(self, policy: Policy, real: Episodes, settings: MleSettings, seed: int) -> None:
         self._policy, self._real, self._seed = policy, real, seed
-        self._batches = Batches(real.lengths, settings.batch_size, seed)
+        if real.sources is None:
+            self._batches = Batches(real.lengths, settings.batch_size, seed)
+        else:  # Two lengths must both be alike, which takes a wider choice.
+            self._batches = Batches(real.lengths + real.source_lengths, settings.batch_size, seed, sorted_together=32)
         defaults = _defaults(policy, self._batches.per_epoch)
         self.steps, self._rate = settings.steps or defaults.steps, settings.learning_rate or defaults.learning_rate
         decay = defaults.weight_decay if settings.weight_decay is None else settings.weight_decay
@@ -67,13 +71,15 @@ class Pretrainer:
     def update(self, step: int) -> dict[str, float]:
         """Take update number `step`, from 0, and return its losses for each token."""
         schedule(self.optimizer, self._rate, step, self.steps)
-        batch = self._real[self._batches[step]].trimmed().to(self._policy.device)
-        with seeded(self._seed, "mle", step), self._policy.computing():
+        rows, weight = self._batches[step]
+        batch = self._real[rows].trimmed().to(self._policy.device)
+        with seeded_apart(self._seed, "mle", step), self._policy.computing():
             likelihood = self._policy.train().likelihood(batch)
         self._policy.eval()
         losses = torch.stack([likelihood.nll, *likelihood.auxiliary.values()])
+        total = losses.sum() * distributed.size() * (weight > 0)
         # A fixed divisor and a loose clip: else batches of short sentences weigh more, and the policy writes short.
-        descend(self.optimizer, losses.sum() / self._tokens_per_batch, max_norm=5.0)
+        descend(self.optimizer, total / self._tokens_per_batch, max_norm=5.0)
         return dict(zip(["nll", *likelihood.auxiliary], (losses / likelihood.tokens).tolist(), strict=True))
 
     def run(self, phases: Phases, validation: Episodes) -> None:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import nn
 
+from textenv import distributed
 from textenv.agents.phases import Progress
 from textenv.data import Corpus
 from textenv.data.files import PathArgument
@@ -73,10 +74,13 @@ class Training:
         report: Callable[[Progress], None] | None = None,
         notify: Callable[[str], None] = lambda message: None,
     ) -> None:
-        self.path, self.device = Path(out).expanduser(), resolve_device(device)
+        self.path, self.device = Path(out).expanduser(), distributed.join(resolve_device(device))
+        if distributed.rank():
+            report, notify = None, lambda message: None
         self.precision, self.report, self.notify = precision, report, notify
         self.resumed = Run(self.path) if resume and is_run(self.path) else None
-        self._overwrite = overwrite or (resume and not (self.path / "policy.safetensors").exists())
+        unborn = resume and not any(self.path.glob("*.safetensors"))  # Killed before it had written its record.
+        self._overwrite = overwrite or unborn
         check_vacant(self.path, overwrite=self._overwrite or bool(self.resumed))
 
     def open(
@@ -94,6 +98,7 @@ class Training:
             torch.set_num_threads(run.record.get("threads", torch.get_num_threads()))
         else:
             record |= {"precision": resolve_precision(self.precision, network), "threads": torch.get_num_threads()}
+            record["processes"] = distributed.size()
             run = Run.create(self.path, vocabulary, length, overwrite=self._overwrite, recipe=settings.recipe, **record)
         self.precision = run.record.get("precision", "float32")
         return run
@@ -114,7 +119,7 @@ def with_validation(corpus: Corpus) -> Corpus:
 def rehearse(policy: Policy, real: Episodes, max_length: int, reward: Callable[[Run], Reward]) -> None:
     """Try `reward(run)` with untrained networks, so that a mistake in it shows now and not after pre-training."""
     vocabulary, real = policy.vocabulary, real[:2].trimmed().to(policy.device)
-    with TemporaryDirectory() as folder, seeded(0):
+    with TemporaryDirectory() as folder, seeded(0), distributed.alone():
         run = Run.create(folder, vocabulary, max_length, overwrite=False)
         if hasattr(policy, "guider"):
             policy = deepcopy(policy)

@@ -1,5 +1,6 @@
 """REINFORCE (Williams 1992), anchored to the policy that it starts from."""
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass
@@ -8,18 +9,19 @@ from typing import Any, Literal, Self, get_args
 import torch
 from torch import Tensor
 
+from textenv import distributed
 from textenv.agents.agent import Agent, settled, starting_policy
 from textenv.agents.collection import AnyEnv, Collector, Rollout, update_rewards
-from textenv.agents.optimization import descend
-from textenv.agents.returns import ReturnScale, discounted, held, leave_one_out, returns_of
+from textenv.agents.returns import ReturnScale, discounted, held, leave_one_out, pooled, returns_of
 from textenv.data.files import PathArgument
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.loading import run_of
 from textenv.networks import Policy
+from textenv.optimization import descend
 from textenv.precision import Precision
 from textenv.runs import Run, RunLike
-from textenv.seeding import derive_seed, seed_or_random, seeded
+from textenv.seeding import derive_seed, seed_or_random, seeded_apart
 
 Baseline = Literal["none", "batch", "leave-one-out", "greedy"]
 
@@ -135,13 +137,13 @@ class Reinforce(Agent):
 
     def update(self) -> Update:
         """Write a batch of episodes, take one gradient step, and let any learned reward see them."""
-        with seeded(self.seed, "update", self.updates):
+        with seeded_apart(self.seed, "update", self.updates):
             rollout = self._collect(temperature=1.0)
             loss, figures = self.loss(rollout)
             descend(self._optimizer, loss, max_norm=1.0)
             figures |= update_rewards(self.collector.tasks, rollout.episodes)
         self.updates += 1
-        self.num_timesteps += int(rollout.episodes.written.sum())
+        self.num_timesteps += sum(distributed.gathered(int(rollout.episodes.written.sum())))
         self.forget()
         return Update(self.updates, self.num_timesteps, rollout.episodes, figures)
 
@@ -158,14 +160,16 @@ class Reinforce(Agent):
         log_probs = self.policy.log_probs(episodes, rollout.latent, actions)
         figures = {"reward": total, **terms, "length": episodes.text_lengths, "entropy": -log_probs.sum(1)}
         with torch.no_grad():
-            scale = self._scale.update(total) if settings.normalize else 1.0
+            scale = self._scale.update(pooled(total)) if settings.normalize else 1.0
             returns = returns_of(rollout.credits, rollout.discounts)[:, : episodes.width] / scale
             returns -= settings.entropy * log_probs
             if self._reference:
                 log_ratio = log_probs - self._reference.log_probs(episodes, rollout.latent, actions)
                 returns -= settings.kl * discounted(log_ratio, 1)
                 figures["kl"] = log_ratio.sum(1)
-            advantages = returns - self._baseline(returns, episodes, scale)
+            advantages = (
+                returns - self._baseline(returns, episodes, scale, rollout.episodes.width)[..., : episodes.width]
+            )
         lengths = episodes.written.sum(1) if settings.length_normalized else 1
         loss = -((advantages * log_probs).sum(1) / lengths).mean()
         if self._real is not None:
@@ -178,23 +182,27 @@ class Reinforce(Agent):
 
     def _collect(self, temperature: float) -> Rollout:
         settings, collector = self.settings, self.collector
-        size = settings.batch_size or collector.batch_size(64)
-        seed = derive_seed(self.seed, "prompts", self.updates)
+        size = math.ceil((settings.batch_size or collector.batch_size(64)) / distributed.size())
+        seed = derive_seed(self.seed, "prompts", self.updates, *distributed.own())
         return collector.collect(self.policy, size, seed, group=settings.samples_per_prompt, temperature=temperature)
 
-    def _baseline(self, returns: Tensor, episodes: Episodes, scale: Tensor | float) -> Tensor | float:
+    def _baseline(self, returns: Tensor, episodes: Episodes, scale: Tensor | float, width: int) -> Tensor:
+        """What each return is compared with, out to `width` columns. The other processes' episodes count too."""
         match self.settings.baseline:
             case "none":
-                return 0.0
+                return returns.new_zeros(width)
             case "batch":
-                return held(returns, episodes.lengths, episodes.width).mean(0)
+                return pooled(held(returns, episodes.lengths, width)).mean(0)
             case "leave-one-out":
-                return leave_one_out(held(returns, episodes.lengths, episodes.width), episodes.groups())
+                parts = (
+                    distributed.gathered(episodes.to("cpu").tensors) if distributed.size() > 1 else [episodes.tensors]
+                )
+                groups = Episodes.join([Episodes(episodes.vocabulary, *part) for part in parts]).groups()
+                baselines = leave_one_out(pooled(held(returns, episodes.lengths, width)), groups.to(self.device))
+                return baselines.chunk(len(parts))[distributed.rank()]
             case "greedy":
                 greedy = self._collect(temperature=0.0)
-                return (
-                    held(returns_of(greedy.credits, greedy.discounts), greedy.episodes.lengths, episodes.width) / scale
-                )
+                return held(returns_of(greedy.credits, greedy.discounts), greedy.episodes.lengths, width) / scale
 
     def _real_nll(self, real: Episodes, count: int) -> Tensor:
         """Nats for the mean real sentence, with dropout on as in pre-training."""

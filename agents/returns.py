@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from textenv import distributed
+
 
 def discounted(credits: Tensor, discount: float) -> Tensor:
     """(B, T) → (B, T): at token t, the sum over i ≥ t of discount^(i − t) × credit i."""
@@ -33,6 +35,11 @@ def leave_one_out(returns: Tensor, groups: Tensor) -> Tensor:
     in_group = torch.zeros_like(returns).index_add(0, groups, returns)[groups] - returns
     in_batch = returns.sum(0) - returns
     return torch.where(sizes > 1, in_group / (sizes - 1), in_batch / max(1, len(returns) - 1))
+
+
+def pooled(values: Tensor) -> Tensor:
+    """The rows of every process that shares the batch."""
+    return values if distributed.size() == 1 else torch.cat(distributed.gathered(values.cpu())).to(values.device)
 
 
 class ReturnScale:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from textenv import distributed
 from textenv.agents.phases import BestWeights, Phases
 from textenv.agents.pretraining import MleSettings, Pretrainer
 from textenv.agents.recipes import RecipeSettings, Training
@@ -82,7 +83,7 @@ class Rewriter:
         """Start or resume the run. Progress reports show rewrites of the first of `shown`."""
         training, start = self.training, self.requests(shown[:8])
         self.run: Run = training.open(self.settings, self.corpus, self.policy, self.vocabulary, self.max_length)
-        if not self.run.has("goal"):
+        if not all(distributed.gathered(self.run.has("goal"))):
             self.run.save("goal", self.goal)
         self.policy.precision = training.precision
         self.phases = Phases(self.run, training.report, training.notify, lambda n: self.rewrite(start[:n]).texts)
@@ -137,7 +138,7 @@ class Rewriter:
             {"policy": self.policy, "agent": agent},
             best=best,
             from_start=True,
-            every=25 if self.policy.pretrained else 100,
+            spacing=0.25 if self.policy.pretrained else 1,
         )
 
     def _learned_vocabulary(self) -> Vocabulary:

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from textenv.agents.batching import Batches
-from textenv.agents.optimization import adamw, descend, schedule
 from textenv.episodes import Episodes
 from textenv.evaluation import Figures
 from textenv.networks import GuidedRewriter, SentenceClassifier
-from textenv.seeding import seeded
+from textenv.optimization import adamw, descend, schedule
+from textenv.seeding import seeded, seeded_apart
 
 _BATCH, _RATE, _TEMPERATURE = 64, 1e-3, 0.5
 _STYLE_WEIGHT, _ENTROPY_WEIGHT = 1.0, 1.0
@@ -41,9 +41,10 @@ class SoftArgmaxTrainer:
         self.optimizer = adamw([*policy.parameters(), *self.code_classifier.parameters()], 0.01)
 
     def update(self, step: int) -> Figures:
-        policy, batch = self._policy, self._real[self._batches[step]].trimmed().to(self._policy.device)
+        rows, weight = self._batches[step]
+        policy, batch = self._policy, self._real[rows].trimmed().to(self._policy.device)
         schedule(self.optimizer, _RATE, step, self._steps)
-        with seeded(self._seed, "adversarial", step), policy.computing():
+        with seeded_apart(self._seed, "adversarial", step), policy.computing():
             code, styles = policy.encode(batch), batch.target_values.long()
             losses = {"code_classifier": functional.cross_entropy(self.code_classifier(code.detach()), styles)}
             if step >= _CODE_CLASSIFIER_SHARE * self._steps:
@@ -53,7 +54,7 @@ class SoftArgmaxTrainer:
                 losses |= {name: loss / len(batch) for name, loss in likelihood.auxiliary.items()}
                 losses["entropy"] = -_ENTROPY_WEIGHT * style_entropy(code, self.code_classifier)
                 losses["style"] = _STYLE_WEIGHT * self._style_loss(batch, code)
-        descend(self.optimizer, torch.stack([loss.float() for loss in losses.values()]).sum(), max_norm=5.0)
+        descend(self.optimizer, weight * torch.stack([loss.float() for loss in losses.values()]).sum(), max_norm=5.0)
         return {name: loss.item() for name, loss in losses.items()}
 
     def _style_loss(self, batch: Episodes, code: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ import torch
 from torch.nn import functional
 
 from textenv.agents.batching import Batches
-from textenv.agents.optimization import adamw, descend, schedule
 from textenv.agents.phases import BestWeights
 from textenv.agents.pretraining import MleSettings
 from textenv.agents.recipes import Training, rehearse, with_validation
@@ -25,10 +24,11 @@ from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.evaluation import Figures, spread
 from textenv.networks import GuidedRewriter, SentenceClassifier, Styles
+from textenv.optimization import adamw, descend, schedule
 from textenv.pairs import demonstrations, in_other_styles
 from textenv.plugins import Reward, parse_reward
 from textenv.runs import Run
-from textenv.seeding import seeded
+from textenv.seeding import seeded, seeded_apart
 
 REWARD, OFFLINE_REWARD = "style * content + 0.05 * fluency", "style * content"
 _SENTENCES_PER_STYLE, _VALIDATION_SENTENCES = 60_000, 2000
@@ -140,15 +140,16 @@ def _train_classifier(
 
     def update(step: int) -> Figures:
         schedule(optimizer, 3e-3, step, steps)
-        with seeded(seed, "classifier", step):
+        rows, weight = batches[step]
+        with seeded_apart(seed, "classifier", step):
             classifier.train()
-            descend(optimizer, loss := losses(real[batches[step]]), max_norm=1.0)
+            descend(optimizer, weight * (loss := losses(real[rows])), max_norm=1.0)
             classifier.eval()
         return {"loss": loss.item()}
 
     best = BestWeights(classifier, "validation_loss", lambda: {"validation_loss": losses(held_out).item()})
     rewriter.phases.run(
-        "classifier", steps, update, {"network": classifier, "optimizer": optimizer}, best=best, every=250
+        "classifier", steps, update, {"network": classifier, "optimizer": optimizer}, best=best, spacing=2.5
     )
     rewriter.run.save("classifier", classifier)
 

@@ -12,6 +12,7 @@ from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks import SentenceClassifier
 from textenv.networks.policy import special_mask
+from textenv.optimization import descend
 from textenv.plugins import TerminalReward
 from textenv.rewards.learned import Learned
 from textenv.runs import Run, RunLike
@@ -69,9 +70,7 @@ class Discriminator(Learned, TerminalReward):
         margins = torch.cat([self.network(real), -self.network(episodes)])
         self.network.eval()
         loss = -functional.logsigmoid(margins).mean()
-        self._optimizer.zero_grad()
-        loss.backward()
-        self._optimizer.step()
+        descend(self._optimizer, loss)
         self.network.updates += 1
         return {"loss": loss.item(), "accuracy": (margins > 0).float().mean().item()}
 

@@ -9,9 +9,7 @@ from textenv import metrics
 from textenv.data import load_corpus, load_pairs, read_aligned, read_lines
 from textenv.data.corpus import references_by_source
 from textenv.data.tables import File
-from textenv.devices import resolve_device
 from textenv.errors import require
-from textenv.loading import FORMULA, load_estimator
 
 Order = Annotated[int, tyro.conf.arg(aliases=["-n"])]
 
@@ -60,7 +58,7 @@ def sari(file: str, /, references: tuple[str, ...], sources: str | None = None, 
     print(scores.score, *scores[: 3 * parts], sep="\n")
 
 
-def difficulty(file: str, /, estimator: str = FORMULA, device: str = "auto") -> None:
+def difficulty(file: str, /, estimator: str = "formula", device: str = "auto") -> None:
     """Print the level of each of a file's lines. A blank line stays blank.
 
     Args:
@@ -68,6 +66,9 @@ def difficulty(file: str, /, estimator: str = FORMULA, device: str = "auto") -> 
         estimator: A run of `textenv train difficulty` or `simplify`, or 'formula' for the Flesch-Kincaid grade.
         device: 'auto' is CUDA when there is one.
     """
+    from textenv.devices import resolve_device
+    from textenv.loading import load_estimator
+
     lines = read_lines(file, keep_blank=True)
     levels = load_estimator(estimator).to(resolve_device(device)).levels(lines).tolist()
     print("\n".join(f"{level:.3f}" if line else "" for line, level in zip(lines, levels, strict=True)))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import tyro
 
-from textenv import agents
+from textenv import agents, distributed
 from textenv.agents.agent import Agent
 from textenv.data import GRAMMAR, Corpus, load_corpus, load_levels, load_pairs, load_styles
 from textenv.errors import require
@@ -133,7 +133,9 @@ def main(arguments: Sequence[str]) -> None:
     flags = {name: getattr(command, name) for name in ("device", "precision", "resume", "overwrite")}
     with (display := TrainingDisplay()).shown():
         run, corpus = command.train(",".join(command.data) or GRAMMAR, report=display.report, notify=notify, **flags)
-    command.summarize(run, corpus)
+    if not distributed.rank():
+        with distributed.alone():
+            command.summarize(run, corpus)
 
 
 def _parsed(arguments: Sequence[str]) -> Train:

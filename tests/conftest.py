@@ -5,7 +5,15 @@ from pathlib import Path
 import pytest
 import torch
 
-from textenv.agents import GenerateSettings, MleSettings, SimplifySettings, TransferSettings, train_generate, train_simplify, train_transfer
+from textenv.agents import (
+    GenerateSettings,
+    MleSettings,
+    SimplifySettings,
+    TransferSettings,
+    train_generate,
+    train_simplify,
+    train_transfer,
+)
 from textenv.data import Corpus, load_corpus, load_pairs
 
 
@@ -93,7 +101,9 @@ def models(tmp_path_factory, corpus):
     for kind, model in kinds.items():
         folders[kind] = str(tmp_path_factory.mktemp(kind))
         opened = kind in ("llama", "bart", "bert")
-        backend.post_processor = tokenizers.processors.TemplateProcessing("<s> $A" if opened else "$A", None, [("<s>", start)])
+        backend.post_processor = tokenizers.processors.TemplateProcessing(
+            "<s> $A" if opened else "$A", None, [("<s>", start)]
+        )
         special = {"eos_token": "<eos>"} | ({} if kind == "gpt2" else {"pad_token": "<pad>"})
         t.PreTrainedTokenizerFast(tokenizer_object=backend, **special).save_pretrained(folders[kind])
         model.save_pretrained(folders[kind])
@@ -120,7 +130,7 @@ def simplifier(tmp_path_factory, pairs):
 def styles():
     """Three styles that differ in one word."""
     moods = {"glad": ("lovely", "great"), "cross": ("awful", "nasty"), "bored": ("dull", "bland")}
-    things, places = "soup tea bread cake rice fish".split(), "Rome Oslo Lima Kiev Bern".split()
+    things, places = ["soup", "tea", "bread", "cake", "rice", "fish"], ["Rome", "Oslo", "Lima", "Kiev", "Bern"]
     return {
         style: [f"the {thing} in {place} was {word}." for thing in things for place in places for word in words]
         for style, words in moods.items()

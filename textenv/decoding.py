@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from weakref import WeakKeyDictionary, proxy
 
 import torch
 from torch import Tensor
 
 from textenv.episodes import Episodes
 from textenv.errors import require
+from textenv.graphs import Replayed
 from textenv.networks.policy import ROWS_PER_PROJECTION, Policy
 from textenv.precision import unchanging_weights
 from textenv.states import State, advance_ragged, take_rows
 
 _STEPS_BETWEEN_SYNCS = 8
+_GRAPHS = WeakKeyDictionary[Policy, Replayed]()
 
 
 def generate(
@@ -45,7 +49,7 @@ def complete(
 
 def in_batches(finish: Callable[[Episodes], Episodes], start: Episodes, size: int, device: torch.device) -> Episodes:
     """`finish` on batches of `size`, or more on a GPU. Sources of like length go together, and so end together."""
-    keys = torch.zeros(len(start)) if start.sources is None else (start.sources != start.vocabulary.pad_id).sum(1)
+    keys = torch.zeros(len(start)) if start.sources is None else start.source_lengths
     order = keys.cpu().argsort(stable=True)
     batches = order.split(size if device.type == "cpu" else 4 * size)
     return Episodes.join([finish(start[rows].to(device)) for rows in batches])[order.argsort()]
@@ -88,7 +92,7 @@ def decode(
             going = torch.nonzero(live)[:, 0]
             if not len(going):
                 break
-            if len(going) < len(rows) - policy.caches * len(rows) // 8:
+            if len(going) < len(rows) - policy.caches * len(rows) // 8 and not policy.graphs:
                 rows, positions, live, tokens, *rest = take_rows((rows, positions, live, tokens, *state), going)
                 state = tuple(rest)
     return replace(start, ids=ids, lengths=lengths)
@@ -110,16 +114,29 @@ def next_tokens(
     policy: Policy, tokens: Tensor, state: State, temperature: float, generator: torch.Generator | None
 ) -> tuple[Tensor, State]:
     """Feed each row its newest token, (B,), and choose the one after. Temperature 0 takes the likeliest."""
-    hidden, state = policy(tokens[:, None], state)
-    parts = hidden[:, 0].split(ROWS_PER_PROJECTION if hidden.is_cpu else len(hidden))
-    return torch.cat([draw(policy.logits(part), temperature, generator) for part in parts])[:, 0], state
+    if tokens.is_cpu:
+        hidden, state = policy(tokens[:, None], state)
+        parts = hidden[:, 0].split(ROWS_PER_PROJECTION)
+        return torch.cat([draw(policy.logits(part), temperature, generator) for part in parts])[:, 0], state
+    step: Callable[..., State] = partial(_step_on_device, proxy(policy))
+    if policy.graphs and tokens.is_cuda and not policy.caches:
+        step = _GRAPHS.setdefault(policy, Replayed(step))
+    chosen, *after = step(_uniform(len(tokens), 1, generator, tokens.device), tokens, *state, temperature=temperature)
+    return chosen, tuple(after)
 
 
-def draw(logits: Tensor, temperature: float = 1.0, generator: torch.Generator | None = None, count: int = 1) -> Tensor:
+def _step_on_device(policy: Policy, uniform: Tensor, tokens: Tensor, *state: Tensor, temperature: float) -> State:
+    hidden, after = policy(tokens[:, None], state)
+    return draw(policy.logits(hidden[:, 0]), temperature, uniform)[:, 0], *after
+
+
+def draw(
+    logits: Tensor, temperature: float = 1.0, generator: torch.Generator | Tensor | None = None, count: int = 1
+) -> Tensor:
     """(B, V) → (B, count): tokens from each row's softmax, with replacement.
 
     It picks one of √V blocks, then a token in that block. That takes two random numbers a token, where
-    `torch.multinomial` takes V.
+    `torch.multinomial` takes V. `generator` may be those numbers themselves.
     """
     require(0 <= temperature < math.inf, f"The temperature is 0 or more, not {temperature}.")
     if temperature < 1e-6:
@@ -131,11 +148,15 @@ def draw(logits: Tensor, temperature: float = 1.0, generator: torch.Generator | 
     whole = size - size % block
     masses = probabilities[:, :whole].unflatten(1, (whole // block, block)).sum(-1)
     masses = torch.cat([masses, probabilities[:, whole:].sum(-1, keepdim=True)], dim=1)
-    uniform = 1 - torch.rand(2, rows, count, 1, generator=generator, device=logits.device)
+    uniform = generator if isinstance(generator, Tensor) else _uniform(rows, count, generator, logits.device)
     first = invert_cdf(masses[:, None], uniform[0]) * block
     candidates = first[..., None] + torch.arange(block, device=logits.device)
     weights = probabilities.gather(1, candidates.clamp(max=size - 1).flatten(1)).view_as(candidates)
     return first + invert_cdf(weights * (candidates < size), uniform[1])
+
+
+def _uniform(rows: int, count: int, generator: torch.Generator | None, device: torch.device) -> Tensor:
+    return 1 - torch.rand(2, rows, count, 1, generator=generator, device=device)
 
 
 def invert_cdf(weights: Tensor, uniform: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from textenv.errors import InputError, require
+from textenv.rows import Rows
 from textenv.vocabulary import Vocabulary
 
 _FEWEST_TO_SORT, _MOST_IN_BUCKET = 48, 256
@@ -41,30 +41,30 @@ class Episodes:
     @classmethod
     def from_texts(cls, vocabulary: Vocabulary, texts: Sequence[str], max_length: int | None = None) -> Self:
         """Finished episodes that wrote `texts`. Those that do not fit `max_length`, end token and all, are left out."""
-        return cls.from_rows(vocabulary, vocabulary.encode_all(texts), max_length)
+        return cls.from_rows(vocabulary, Rows.of(vocabulary, texts), max_length)
 
     @classmethod
-    def from_rows(cls, vocabulary: Vocabulary, rows: Sequence[Sequence[int]], max_length: int | None = None) -> Self:
+    def from_rows(cls, vocabulary: Vocabulary, rows: Rows, max_length: int | None = None) -> Self:
         """The same, from the texts' ids."""
-        rows = [row for row in rows if max_length is None or len(row) < max_length]
-        ids, lengths = _padded(rows, max(map(len, rows), default=0) + 1, vocabulary.pad_id)
+        if max_length is not None and (long := rows.lengths >= max_length).any():
+            rows = Rows(rows.ids[~long.repeat(rows.lengths)], rows.lengths[~long])
+        ids, lengths = rows.padded(int(rows.lengths.max(initial=0)) + 1, vocabulary.pad_id)
         ids.scatter_(1, lengths[:, None], vocabulary.eos_id)
         return cls(vocabulary, ids, lengths + 1, torch.zeros_like(lengths))
 
     @classmethod
     def from_prompts(cls, vocabulary: Vocabulary, prompts: Sequence[str], max_length: int) -> Self:
         """Episodes that have only begun, with room for `max_length` tokens. An empty prompt starts from nothing."""
-        rows = []
         for prompt in prompts:
             if not isinstance(prompt, str):
                 raise InputError(f"A prompt is a string, not {prompt!r}.")
-            rows.append(vocabulary.encode(prompt) if prompt else [])
-            if len(rows[-1]) >= max_length:
-                raise InputError(
-                    f"The prompt {prompt[:60]!r} has {len(rows[-1])} tokens, which leaves no room under "
-                    f"max_length={max_length}. Shorten it or raise max_length."
-                )
-        ids, lengths = _padded(rows, max_length, vocabulary.pad_id)
+        rows = Rows.of(vocabulary, prompts)
+        for row in np.flatnonzero(rows.lengths >= max_length):
+            raise InputError(
+                f"The prompt {prompts[row][:60]!r} has {rows.lengths[row]} tokens, which leaves no room under "
+                f"max_length={max_length}. Shorten it or raise max_length."
+            )
+        ids, lengths = rows.padded(max_length, vocabulary.pad_id)
         return cls(vocabulary, ids, lengths, lengths.clone())
 
     @classmethod
@@ -94,14 +94,13 @@ class Episodes:
 
     def rewriting(self, sources: Sequence[str], max_length: int) -> Self:
         """These episodes, each with a source. One of `max_length` tokens or more is refused, and never cut."""
-        rows = self.vocabulary.encode_all(sources)
-        for source, row in zip(sources, rows, strict=True):
-            if not 0 < len(row) < max_length:
-                raise InputError(
-                    f"The source {source[:60]!r} has {len(row)} tokens, and it may have from 1 to {max_length - 1}. "
-                    "Split it into sentences, or train with a higher max_length."
-                )
-        return replace(self, sources=_padded(rows, max_length, self.vocabulary.pad_id)[0].to(self.device))
+        rows = Rows.of(self.vocabulary, sources)
+        for row in np.flatnonzero((rows.lengths == 0) | (rows.lengths >= max_length)):
+            raise InputError(
+                f"The source {sources[row][:60]!r} has {rows.lengths[row]} tokens, and it may have from 1 to "
+                f"{max_length - 1}. Split it into sentences, or train with a higher max_length."
+            )
+        return replace(self, sources=rows.padded(max_length, self.vocabulary.pad_id)[0].to(self.device))
 
     def aimed_at(self, targets: Tensor) -> Self:
         return replace(self, targets=targets.to(self.device))
@@ -112,20 +111,18 @@ class Episodes:
         own = self.ids, self.lengths, self.prompt_lengths
         return own if self.sources is None else (*own, self.sources, self.target_values)
 
-    def observations(self) -> Tensor | dict[str, Tensor]:
-        """As an env shows them, in new tensors."""
+    def observations(self, copy: Callable[[Tensor], Any] = torch.clone) -> Any:
+        """As an env shows them: the ids, or a dict of the output, the source and the target."""
         if self.sources is None:
-            return self.ids.clone()
-        return {
-            "output": self.ids.clone(),
-            "source": self.sources.clone(),
-            "target": self.target_values[:, None].clone(),
-        }
+            return copy(self.ids)
+        return {"output": copy(self.ids), "source": copy(self.sources), "target": copy(self.target_values)[:, None]}
 
     def __len__(self) -> int:
         return self.ids.shape[0]
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
+        if isinstance(rows, Tensor) and rows.dtype == torch.long and rows.device == self.device:
+            return type(self)(self.vocabulary, *[tensor.index_select(0, rows) for tensor in self.tensors])
         return type(self)(self.vocabulary, *[tensor[rows] for tensor in self.tensors])
 
     def to(self, device: torch.device | str) -> Self:
@@ -184,12 +181,13 @@ class Episodes:
     @property
     def last(self) -> Tensor:
         """(B, T) true at each row's final token."""
-        return self.positions == self.lengths[:, None] - 1
+        return torch.arange(1, self.width + 1, device=self.device) == self.lengths[:, None]
 
     @property
     def text_lengths(self) -> Tensor:
         """(B,) tokens of text, which the end token is not."""
-        return self.lengths - ((self.ids == self.vocabulary.eos_id) & self.last).sum(1)
+        final = self.ids.gather(1, (self.lengths - 1).clamp(min=0)[:, None])[:, 0]
+        return self.lengths - (final == self.vocabulary.eos_id).long()
 
     @property
     def ended(self) -> Tensor:
@@ -203,6 +201,10 @@ class Episodes:
         return self.sources
 
     @property
+    def source_lengths(self) -> Tensor:
+        return (self.source_ids != self.vocabulary.pad_id).sum(1)
+
+    @property
     def target_values(self) -> Tensor:
         if self.targets is None:
             raise InputError("These episodes have no target. Use Simplify-v0 or Transfer-v0.")
@@ -210,12 +212,12 @@ class Episodes:
 
     @cached_property
     def source_texts(self) -> list[str]:
-        return list(map(self.vocabulary.decode, self.source_ids.tolist()))
+        return self.vocabulary.decode_all(self.source_ids.numpy(force=True))
 
     @cached_property
     def texts(self) -> list[str]:
         """Each prompt with its completion."""
-        return [self.vocabulary.decode(prompt + completion) for prompt, completion in self._parts]
+        return self.vocabulary.decode_all(self.ids.numpy(force=True))
 
     @cached_property
     def prompts(self) -> list[str]:
@@ -233,13 +235,6 @@ class Episodes:
     def _parts(self) -> list[tuple[list[int], list[int]]]:
         rows = zip(self.ids.tolist(), self.prompt_lengths.tolist(), self.lengths.tolist(), strict=True)
         return [(ids[:start], ids[start:end]) for ids, start, end in rows]
-
-
-def _padded(rows: Sequence[Sequence[int]], width: int, pad_id: int) -> tuple[Tensor, Tensor]:
-    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    ids = np.full((len(rows), width), pad_id, np.int64)
-    ids[np.arange(width) < lengths[:, None]] = np.fromiter(chain.from_iterable(rows), np.int64)
-    return torch.from_numpy(ids), torch.from_numpy(lengths)
 
 
 def _tensor(values: np.ndarray | Tensor) -> Tensor:

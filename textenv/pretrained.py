@@ -12,6 +12,8 @@ from textenv.layers import Linear, TransposedLinear
 
 ModelName = str | PathLike[str]
 _TOKENS_PER_BATCH = 1024
+_OPTIONS = {"dtype": torch.float32, "attn_implementation": "eager"}
+"""On sentences, plain attention is several times as fast as a CPU's fused kernel."""
 
 
 def load(kind: str, name: ModelName, **keywords: Any) -> Any:
@@ -30,7 +32,7 @@ def load(kind: str, name: ModelName, **keywords: Any) -> Any:
 
 
 def load_model(kind: str, name: ModelName) -> Any:
-    return _accelerated(load(kind, name, dtype=torch.float32)).eval()
+    return _accelerated(load(kind, name, **_OPTIONS)).eval()
 
 
 def build_model(kind: str, config: dict[str, Any]) -> Any:
@@ -38,7 +40,7 @@ def build_model(kind: str, config: dict[str, Any]) -> Any:
     import transformers
 
     settings = transformers.AutoConfig.for_model(**config)
-    return _accelerated(getattr(transformers, kind).from_config(settings, trust_remote_code=False, dtype=torch.float32))
+    return _accelerated(getattr(transformers, kind).from_config(settings, trust_remote_code=False, **_OPTIONS))
 
 
 def config_of(model: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 
+from textenv.distributed import by_first
 from textenv.errors import InputError, require
 from textenv.networks import Estimator, Goal, Levels, Policy, PrefixValue, SentenceClassifier
 from textenv.networks.saving import restored, serialized
@@ -67,18 +68,10 @@ class Run:
     ) -> Self:
         """Start a run in `path`. With `overwrite` an earlier run's files go, and any others stay."""
         path = Path(path).expanduser()
-        check_vacant(path, overwrite=overwrite)
-        path.mkdir(parents=True, exist_ok=True)
-        for name in _FILES:
-            (path / name).unlink(missing_ok=True)
-        for events in path.glob("tensorboard/events.out.tfevents.*"):
-            events.unlink()
         versions = {name: version(name) for name in ("textenv", "torch", "gymnasium", "numpy", "transformers")}
         versions["python"] = platform.python_version()
         record = {"format": FORMAT, "max_length": max_length, **record, "versions": versions}
-        if vocabulary is not None:
-            replace_file(path / "vocabulary.json", lambda file: file.write_text(json.dumps(vocabulary.to_json())))
-        _write_record(path, record)
+        _start(path, vocabulary, record, overwrite)
         return cls(path)
 
     def amend(self, **record: Any) -> None:
@@ -141,6 +134,7 @@ class Run:
         """What the policy's targets mean."""
         return self._load("goal", worded=False)
 
+    @by_first
     def save(self, name: str, network: nn.Module) -> None:
         """A policy's goal is also saved apart, so that an env can read it alone."""
         if name == "policy" and isinstance(network, Policy) and network.goal:
@@ -155,9 +149,18 @@ class Run:
         with self._reading("state.pt") as file:
             return torch.load(file, map_location="cpu", weights_only=True)
 
+    @by_first
     def save_state(self, state: Mapping[str, Any]) -> None:
-        replace_file(self.path / "state.pt", lambda file: torch.save(state, file))
+        def write(path: Path) -> None:
+            with path.open("wb") as file:
+                try:
+                    torch.save(state, file)
+                except RuntimeError as error:  # A full disk's OSError comes wrapped in one of PyTorch's own.
+                    raise error.__context__ or error from None
 
+        replace_file(self.path / "state.pt", write)
+
+    @by_first
     def log(self, figures: Mapping[str, Any]) -> None:
         """Add a line to `metrics.jsonl`, and its numbers to TensorBoard under their `phase`, at their `step`."""
         from torch.utils.tensorboard import SummaryWriter
@@ -210,6 +213,18 @@ def check_vacant(path: Path, *, overwrite: bool) -> None:
     require(overwrite or not taken, f"{path} already holds a run. Choose another folder, resume it, or overwrite it.")
 
 
+@by_first
+def _start(path: Path, vocabulary: Vocabulary | None, record: dict[str, Any], overwrite: bool) -> None:
+    check_vacant(path, overwrite=overwrite)
+    path.mkdir(parents=True, exist_ok=True)
+    for file in [*(path / name for name in _FILES), *path.glob("tensorboard/events.out.tfevents.*")]:
+        file.unlink(missing_ok=True)
+    if vocabulary is not None:
+        replace_file(path / "vocabulary.json", lambda file: file.write_text(json.dumps(vocabulary.to_json())))
+    _write_record(path, record)
+
+
+@by_first
 def _write_record(folder: Path, record: dict[str, Any]) -> None:
     replace_file(folder / "run.json", lambda file: file.write_text(json.dumps(record, indent=2) + "\n"))
 
@@ -217,8 +232,11 @@ def _write_record(folder: Path, record: dict[str, Any]) -> None:
 def replace_file(path: Path, write: Callable[[Path], object]) -> None:
     """Write beside `path`, then rename, so that an interruption leaves the old file whole."""
     partial = path.with_name(path.name + ".partial")
-    write(partial)
-    partial.replace(path)
+    try:
+        write(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -3,9 +3,11 @@
 import secrets
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
+
+from textenv import distributed
 
 
 def derive_seed(*keys: int | str) -> int:
@@ -14,7 +16,7 @@ def derive_seed(*keys: int | str) -> int:
 
 
 def seed_or_random(seed: int | None) -> int:
-    return secrets.randbits(31) if seed is None else int(seed)
+    return distributed.gathered(secrets.randbits(31))[0] if seed is None else int(seed)
 
 
 @contextmanager
@@ -27,3 +29,8 @@ def seeded(*keys: int | str) -> Iterator[None]:
         if gpus:
             torch.cuda.manual_seed_all(seed)
         yield
+
+
+def seeded_apart(*keys: int | str) -> AbstractContextManager[None]:
+    """The same, but differently in each process that shares a batch."""
+    return seeded(*keys, *distributed.own())

@@ -10,6 +10,8 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any, Self
 
+import numpy as np
+
 from textenv.errors import require
 
 _MARKS = re.escape(".,;:!?\"'()[]{}“”‘’«»„…¿¡")
@@ -49,6 +51,10 @@ class Vocabulary(ABC):
     @abstractmethod
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, up to the first end token and without padding."""
+
+    def decode_all(self, ids: np.ndarray) -> list[str]:
+        """The texts of (B, T) ids, in which only padding follows an end token."""
+        return list(map(self.decode, ids.tolist()))
 
     @abstractmethod
     def to_json(self) -> dict[str, Any]:
@@ -132,6 +138,22 @@ class WordVocabulary(Vocabulary):
             pieces.append(token if closes else space + token)
             space = "" if opens or self._characters else " "
         return "".join(pieces)
+
+    def decode_all(self, ids: np.ndarray) -> list[str]:
+        """Only opening punctuation makes a token's spacing depend on the others."""
+        spaced, opens = self._spacing
+        texts = list(map("".join, spaced[ids].tolist()))
+        texts = texts if self._characters else [text.removeprefix(" ") for text in texts]
+        for row in np.flatnonzero(opens[ids].any(1)) if self._opening else ():
+            texts[row] = self.decode(ids[row].tolist())
+        return texts
+
+    @cached_property
+    def _spacing(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each token with any space before it, and whether it is opening punctuation."""
+        spaced = [token if self._characters or token in self._closing else " " + token for token in self.tokens]
+        spaced[self.pad_id] = spaced[self.eos_id] = ""
+        return np.array(spaced, dtype=object), np.array([token in self._opening for token in self.tokens])
 
     def to_json(self) -> dict[str, Any]:
         words = {"words": self.tokens[3:], "closing": sorted(self._closing), "opening": sorted(self._opening)}

@@ -69,7 +69,7 @@ def test_swaps_change_the_markers_and_nothing_else(styles):
 @pytest.mark.parametrize("model", ["guided-lstm", "lstm"])
 def test_the_papers_form_learns_to_change_the_style(styles, tmp_path, model):
     mle = MleSettings(steps=150, learning_rate=0.01, weight_decay=0.01)
-    settings = TransferSettings(model=model, width=48, mle=mle, soft_argmax_steps=250, rl_steps=0, reward="style")
+    settings = TransferSettings(model=model, width=48, mle=mle, soft_argmax_steps=150, rl_steps=0, reward="style")
     agent = Reinforce.load(train_transfer(tmp_path, styles, settings))
     outputs = agent.generate(source=styles["glad"][::3], target="cross")
     assert np.mean(["awful" in text or "nasty" in text for text in outputs]) > 0.7
@@ -102,7 +102,15 @@ def test_the_papers_loss_is_the_reward_times_the_mean_log_probability(simplifier
 @pytest.mark.parametrize("model", ["guided-lstm", "bart", "t5", "gpt2"])
 def test_every_kind_of_policy_trains_and_resumes_exactly(models, pairs, tmp_path, model):
     data, rl = Corpus(pairs.train[:12], pairs.validation[:2]), replace(SimplifySettings().rl, batch_size=4, mle=0.1)
-    settings = SimplifySettings(model=models.get(model, model), width=16, mle=BRIEF, rl=rl, rl_steps=2, reward="difficulty + sari", max_length=70)
+    settings = SimplifySettings(
+        model=models.get(model, model),
+        width=16,
+        mle=BRIEF,
+        rl=rl,
+        rl_steps=2,
+        reward="difficulty + sari",
+        max_length=70,
+    )
     whole = train_simplify(tmp_path / "whole", data, settings)
 
     def interrupt(progress):
@@ -143,6 +151,8 @@ def test_the_benchmark_runs_every_agent(env, simplifier, transferrer, pairs, sty
     (tmp_path / "a.tsv").write_text("\n".join(["source\tsimple\tlevel" if env == "Simplify" else "text\tstyle", *rows]))
     agents = "reinforce,mpc,ppo,a2c,dqn,maskable-ppo,recurrent-ppo" if env == "Transfer" else "reinforce,ppo"
     sizes = {"seeds": 1, "tokens": 1, "num_envs": 16, "episodes": 4}
-    benchmark = Benchmark(out=tmp_path, env=f"textenv/{env}-v0", run=run.path, data=str(tmp_path / "a.tsv"), agents=agents, **sizes)
+    benchmark = Benchmark(
+        out=tmp_path, env=f"textenv/{env}-v0", run=run.path, data=str(tmp_path / "a.tsv"), agents=agents, **sizes
+    )
     returns = {trial.agent: trial.curve[-1]["return"] for trial in benchmark.trials()}
     assert returns.pop("random") < min(returns.values())

@@ -30,7 +30,7 @@ def test_sari_reproduces_the_published_figures(public_data, system, expected):
 
 
 def test_sari_worked_by_hand():
-    """Words: c is added rightly; of a and b, only a should be kept. Pairs: "a b" goes rightly, and both new ones miss."""
+    """Words: c is added rightly, and only a should be kept. Pairs: "a b" goes rightly, and the new ones miss."""
     parts = metrics.sari_parts(["a b"], ["a d b c"], [["a c"]])
     assert parts == pytest.approx((100 * (2 / 3) / 4, 100 * (2 / 3) / 4, 100 / 4))
     reward = Sari([("a b", "a c")]).score(episodes(["a d b c"], ["a b"], [0])).total

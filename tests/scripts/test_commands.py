@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from textenv.runs import Run
 from textenv.scripts.display import TrainingDisplay
 from textenv.scripts.main import main
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*ran to max_length")
 QUICK = ["--width", 8, "--mle.steps", 3, "--discriminator-steps", 1, "--rl.batch-size", 4]
 
 
@@ -125,4 +127,65 @@ def test_the_live_display_shows_each_term_and_samples_as_text(monkeypatch, capsy
 
 
 def test_the_speed_benchmark_runs(textenv):
-    assert "Sampling an LSTM" in textenv("speed", "--data", "grammar", "--sentences", 64, "--repeats", 1).out
+    assert "CartPole" in textenv("speed", "--only", "^Single env$", "--repeats", 1).out
+
+
+def test_simplifying_from_a_table_to_a_report(textenv, pairs, models, tmp_path):
+    rows = [f"{pair.source}\t{pair.text}\t{pair.level}" for pair in pairs.train[:200]]
+    (table := tmp_path / "pairs.tsv").write_text("\n".join(["Complex\tSimple\tLevel", *rows]))
+    level, out = tmp_path / "level", tmp_path / "simple"
+    textenv("train", "difficulty", "--data", f"{table}#simple", "--out", level, "--model", "formula")
+    assert json.loads(textenv("evaluate", level, "--json").out).popitem()[1][str(level)]["rmse"] < 0.35
+    quick = ["--model", "transformer", "--width", 32, "--mle.steps", 60, "--rl-steps", 1, "--reward", "difficulty"]
+    assert "→" in textenv("train", "simplify", "--data", table, "--out", out, "--estimator", level, *quick).out
+    shutil.rmtree(level)
+    judges = ["--language-model", models["gpt2"], "--encoder", models["gpt2"], "--second-estimator", "formula"]
+    aimed, by_default, ladder = json.loads(textenv("evaluate", out, "--json", "--mpc", *judges).out).values()
+    assert list(aimed) == ["Copy", "Truncate", "Before RL", "After RL", "Controller"]
+    assert aimed["Truncate"]["rmse"] < aimed["Copy"]["rmse"]
+    assert (by_default["Copy"]["unchanged"], by_default["Copy"]["sari_add"], len(ladder)) == (1, 0, 6)
+    assert "<del>" in (out / "report.html").read_text("utf-8")
+
+
+def test_rewriting_a_file_keeps_its_lines_and_never_cuts_one(textenv, simplifier, pairs, tmp_path):
+    sources = [pair.source for pair in pairs.test[:2]]
+    (file := tmp_path / "in.txt").write_text(f"{sources[0]}\n\n{sources[1]}\n")
+    for flags in (["--target", "a1"], ["--target", 1, "--mpc", "--reward", "difficulty"], []):
+        first, blank, last = textenv("sample", simplifier.path, "--input", file, *flags).out.splitlines()
+        assert (len(first) < len(sources[0]), blank, len(last) < len(sources[1])) == (True, "", True)
+    first, blank, last = textenv("score", "difficulty", file, "--estimator", simplifier.path).out.splitlines()
+    assert (float(first) > 1.3, blank) == (True, "")
+    file.write_text(f"{sources[0]}\n{sources[0] * 9}")
+    assert "in.txt, line 2, has" in textenv("sample", simplifier.path, "--input", file, status=1).err
+
+
+def test_transfer_from_a_file_for_each_style(textenv, styles, models, tmp_path):
+    files, out = [tmp_path / "Negative.txt", tmp_path / "positive.txt"], tmp_path / "run"
+    for file, style in zip(files, ("cross", "glad"), strict=True):
+        file.write_text("\n".join(styles[style]))
+    quick = ["--model", "transformer", "--width", 32, "--mle.steps", 120, "--rl-steps", 0, "--reward", "style"]
+    textenv("train", "transfer", "--data", *files, "--out", out, *quick, "--mle.learning-rate", 0.005)
+    assert "styles Negative, positive" in textenv("sample", out, "--source", "x", "--target", "x", status=1).err
+    judges = ["--language-model", "none", "--encoder", "none", "--classifier", models["bert"], "--split", "train"]
+    (columns,) = json.loads(textenv("evaluate", out, "--json", *judges).out).values()
+    assert (columns["Copy"]["accuracy"], round(columns["Copy"]["source_bleu"])) == (0, 100)
+    assert columns[str(out)]["accuracy"] > 0.9
+
+
+def test_sari_of_aligned_files(textenv, tmp_path):
+    for name, text in {"source": "a b", "output": "a d b c", "reference": "a c"}.items():
+        (tmp_path / name).write_text(text)
+    flags = ["--sources", tmp_path / "source", "--references", tmp_path / "reference", "--parts"]
+    scores = textenv("score", "sari", tmp_path / "output", *flags).out.split()
+    assert list(map(float, scores)) == pytest.approx([175 / 9, 50 / 3, 50 / 3, 25])
+
+
+@pytest.mark.parametrize("flags", [[], ["--characters"]])
+def test_five_lines_in_any_script_train(textenv, tmp_path, flags):
+    lines = ["猫が好きです。", "Zoë aime <eos> le café", "犬 [bold] <3>", "Привет, мир!", "猫と犬。"]
+    (tmp_path / "five.txt").write_text("\n".join(lines), "utf-16")
+    quick = ["--no-guider", "--width", 48, "--dropout", 0, "--mle.weight-decay", 0, "--discriminator-steps", 1]
+    textenv(
+        "train", "generate", "--data", tmp_path / "five.txt", "--out", tmp_path / "run", "--rl-steps", 0, *quick, *flags
+    )
+    assert set(lines) <= set(textenv("sample", tmp_path / "run", "-n", 100, "--seed", 0).out.splitlines())

@@ -14,6 +14,7 @@ import pytest
 from textenv.scripts.main import main
 
 ROOT = Path(__file__).parents[2]
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 EXAMPLES = ROOT / "scripts/examples"
 
 
@@ -50,10 +51,14 @@ def test_training_with_sb3(example):
     assert -10 < float(example("train_with_sb3.py")[-1].split()[-1]) < 10
 
 
+@pytest.mark.filterwarnings("ignore:.*ran to max_length")
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_the_docs_examples_run(page, run, tmp_path, monkeypatch):
-    """With the tiny run as runs/coco, and a hundredth of each budget."""
-    shutil.copytree(run.path, tmp_path / "runs/coco")
+def test_the_docs_examples_run(page, run, simplifier, transferrer, models, tmp_path, monkeypatch):
+    """With tiny runs and models in place of the real ones, and a hundredth of each budget."""
+    stand_ins = {"runs/coco": run.path, "runs/simple": simplifier.path, "runs/moods": transferrer.path}
+    stand_ins |= {"distilbert/distilgpt2": models["gpt2"], SENTIMENT: models["bert"]}
+    for name, folder in stand_ins.items() if "```python" in page.read_text("utf-8") else ():
+        shutil.copytree(folder, tmp_path / name)
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     exec(re.sub(r"learn\(([\d_]+)", r"learn(\1 // 100", code), {})
@@ -63,7 +68,13 @@ def test_the_controller_experiment_prints_its_table(run, capsys):
     compare = runpy.run_path(str(ROOT / "scripts/experiments/controller.py"))["compare"]
     compare(run.path, "guider + discriminator", texts=8, candidates=(2,), value_tokens=100)
     rows = [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines()[2:]]
-    assert rows == ["| sampling", "| controller, K = 2", "| best of 8", "| controller, sampling"]
+    assert rows == [
+        "| sampling",
+        "| controller, K = 2",
+        "| controller, K = 8, stride 4",
+        "| best of 8",
+        "| controller, sampling",
+    ]
 
 
 def test_the_ablation_prints_a_row_for_each_part(tmp_path, capsys):

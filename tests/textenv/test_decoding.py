@@ -82,3 +82,12 @@ def test_cuda_agrees_with_the_cpu(run, corpus):
     real, latent = Episodes.from_texts(run.vocabulary, corpus.test), on_cpu.prior(len(corpus.test))
     log_probs = on_gpu.log_probs(real.to("cuda"), latent.cuda()).cpu()
     torch.testing.assert_close(log_probs, on_cpu.log_probs(real, latent), atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.cuda
+def test_a_replayed_step_writes_what_the_plain_one_does(run):
+    policy, texts = run.policy().cuda(), []
+    for policy.graphs in (False, True, True):
+        texts.append(generate(policy, ["a", "two", "the"], run.max_length, temperature=0).texts)
+    assert texts[0] == texts[1] == texts[2]
+    assert len(set(generate(policy, [""] * 64, run.max_length).texts)) > 32

@@ -152,3 +152,13 @@ def test_each_vector_env_can_have_its_own_prompt(run):
 def test_reading_the_spec_does_not_copy_a_reward_model(run):
     reward = Discriminator(run)
     assert copy.deepcopy(gym.make(ID, tokenizer=run, reward=reward).spec).kwargs["reward"] is reward
+
+
+def test_the_vector_env_can_take_and_give_tensors():
+    arrays, tensors = (
+        gym.make_vec("textenv/Generate-v0", 4, reward="length(3)", tensors=flag) for flag in (False, True)
+    )
+    arrays.reset(), tensors.reset()
+    for actions in torch.randint(6, (12, 4)):
+        for array, tensor in zip(arrays.step(actions.numpy())[:4], tensors.step(actions)[:4], strict=True):
+            assert np.allclose(array, tensor.cpu().numpy())

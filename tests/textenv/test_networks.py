@@ -146,3 +146,26 @@ def test_linear_equals_pytorchs_with_its_gradients(shape):
     assert_close(ours, theirs)
     gradients = (torch.autograd.grad(output.square().mean(), tensors) for output in (ours, theirs))
     assert_close(*gradients)
+
+
+@pytest.mark.parametrize("held", [2**27, 1000])
+def test_log_probs_and_their_gradient_equal_cross_entropys(run, corpus, monkeypatch, held):
+    monkeypatch.setattr("textenv.networks.policy._LOGITS_HELD", held)
+    policy, real = run.policy(), Episodes.from_texts(run.vocabulary, corpus.train[:120])
+    latent, weights, kept = policy.prior(120), torch.randn(real.ids.shape), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.shape) or tensor, lambda x: x):
+        ours = (policy.log_probs(real, latent) * weights).sum()
+    logits = policy.logits(policy(policy.inputs(real.ids)[:, :-1], policy.start(latent))[0])[real.written]
+    slow = -(
+        torch.nn.functional.cross_entropy(logits, real.ids[real.written], reduction="none") * weights[real.written]
+    ).sum()
+    gradients = (torch.autograd.grad(total, policy.output.weight) for total in (ours, slow))
+    torch.testing.assert_close((ours, next(gradients)), (slow, next(gradients)), atol=1e-3, rtol=1e-3)
+    assert any(len(shape) == 2 and shape[1] == len(run.vocabulary) for shape in kept) == (held > 1000)
+
+
+def test_bfloat16_gives_nearly_the_same_likelihood(run, corpus):
+    policy, real = run.policy(), Episodes.from_texts(run.vocabulary, corpus.train[:40])
+    exact = policy.log_probs(real, latent := policy.prior(40))
+    policy.precision = "bfloat16"
+    assert 0 < (policy.log_probs(real, latent) - exact).abs().mean() < 0.02

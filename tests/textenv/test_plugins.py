@@ -116,7 +116,7 @@ class TestExpressions:
     @pytest.mark.parametrize(
         ("text", "message"),
         [
-            ("blue", "one of bleu, discriminator"),
+            ("blue", "one of bleu, classifier"),
             ("guider", "tokenizer=RUN"),
             ("validity(3)", "Cannot make"),
             ("validity + 1", "not a reward"),

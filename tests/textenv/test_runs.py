@@ -5,10 +5,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from textenv.agents import GenerateSettings, Reinforce, train_generate
+from textenv.data import Example
 from textenv.episodes import Episodes
 from textenv.errors import InputError
+from textenv.pairs import demonstrations
 from textenv.plugins import parse_reward
 from textenv.runs import Run
 
@@ -26,7 +29,7 @@ def test_a_run_records_how_it_was_made(run, corpus):
     assert run.record["data"]["sha256"] == corpus.checksum()
     assert {"torch", "textenv", "python"} <= run.record["versions"].keys()
     lines = [json.loads(line) for line in (run.path / "metrics.jsonl").read_text().splitlines()]
-    assert [line["phase"] for line in lines] == ["mle", "mle", "discriminator", "rl"]
+    assert [line["phase"] for line in lines] == ["mle", "mle", "discriminator", "rl", "rl"]
     assert {"reward/guider", "reward/discriminator", "kl", "validation_nll"} <= lines[-1].keys()
 
 
@@ -49,7 +52,7 @@ def test_a_run_is_replaced_only_when_asked_and_other_files_never_are(run, moved)
     with pytest.raises(InputError, match="already holds a run"):
         Run.create(moved, run.vocabulary, 5, overwrite=False)
     Run.create(moved, run.vocabulary, 5, overwrite=True)
-    assert {file.name for file in moved.iterdir()} == {"notes.txt", "run.json", "vocabulary.json"}
+    assert {file.name for file in moved.rglob("*") if file.is_file()} == {"notes.txt", "run.json", "vocabulary.json"}
 
 
 def test_a_run_of_format_1_opens_whole_and_resumes(tmp_path):
@@ -63,3 +66,30 @@ def test_a_run_of_format_1_opens_whole_and_resumes(tmp_path):
     assert rewards.tolist() == pytest.approx(expected["reward"], abs=1e-3)
     settings = replace(GenerateSettings.of(run), rl_steps=1)
     assert train_generate(folder, expected["data"], settings, resume=True).state()["step"] == 1
+
+
+def test_tensorboard_has_each_figure(run):
+    events = EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("mle/validation_nll")
+    lines = [json.loads(line) for line in (run.path / "metrics.jsonl").read_text().splitlines()][:2]
+    assert [event.step for event in events] == [100, 150]
+    assert [event.value for event in events] == pytest.approx([line["validation_nll"] for line in lines])
+
+
+def test_a_save_that_fails_leaves_the_earlier_one_whole(run, tmp_path, monkeypatch):
+    agent = Reinforce.load(run)
+    agent.save(tmp_path)
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    monkeypatch.setattr(torch, "save", lambda state, file: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        agent.save(tmp_path)
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("task", ["simplify", "transfer"])
+def test_a_run_of_format_2_opens_whole(task):
+    run = Run(Path(__file__).parents[1] / f"fixtures/format-2/{task}")
+    expected = json.loads((run.path / "expected.json").read_text())
+    real = demonstrations(run.vocabulary, run.goal(), [Example(*pair) for pair in expected["pairs"]], run.max_length)
+    assert run.policy().held_out_nll(real) == pytest.approx(expected["nll"], abs=1e-3)
+    reward = parse_reward(expected["reward"], run=run, estimator=run.path)
+    assert reward.score(real).total.tolist() == pytest.approx(expected["rewards"], abs=1e-3)

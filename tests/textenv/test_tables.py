@@ -24,7 +24,9 @@ SAVED = {
     "european.csv": 'id;Level;Text\n1;3,5;"""Stop,"" said Zoë; he did not."\n2;B1;A café, a cat.\n'.encode(),
     "unquoted.tsv": 'text\tlevel\n"Stop," said Zoë; he did not.\t3.5\nA café, a cat.\t3\n'.encode(),
     "quoted.tsv": 'text\tlevel\n"""Stop,"" said Zoë;\nhe did not."\t3.5\n"A café, a cat."\t3\n'.encode(),
-    "lines.jsonl": "\n\n".join(json.dumps({"Text": text, "level": level}) for text, level in ROWS).encode(),
+    "lines.jsonl": "\n\n".join(
+        json.dumps({"Text": f"\x1b[32m{text}\0", "level": level}) for text, level in ROWS
+    ).encode(),
     "list.json": json.dumps([{"text": text, "level": level} for text, level in ROWS], indent=1).encode(),
 }
 
@@ -39,7 +41,7 @@ def test_a_table_as_people_save_it_gives_the_clean_rows(tmp_path, name):
 @pytest.mark.parametrize("seed", range(20))
 def test_whatever_the_csv_module_writes_is_read_back(tmp_path, seed):
     rng, file = random.Random(seed), io.StringIO()
-    texts = ["x" + "".join(rng.choices('ab"\',;| é', k=6)) + rng.choice('y"') for _ in range(8)]
+    texts = ["x" + "".join(rng.choices("ab\"',;| é", k=6)) + rng.choice('y"') for _ in range(8)]
     writer = csv.writer(file, delimiter=rng.choice(",;\t"), quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]))
     writer.writerows([("level", "text"), *enumerate(texts)])
     (tmp_path / "a.csv").write_text(file.getvalue(), "utf-8")
@@ -89,9 +91,19 @@ def test_styles_come_from_files_a_folder_a_table_or_lists(tmp_path):
     (folder / "Formal.txt").write_text("Good day.\nFarewell.\n")
     (folder / "casual.txt").write_text("hi\n")
     (tmp_path / "a.csv").write_text("label,text\nFormal,Good day.\nformal,Farewell.\ncasual,hi\n")
-    expected = [Example("Good day.", style="Formal"), Example("Farewell.", style="Formal"), Example("hi", style="casual")]
+    expected = [
+        Example("Good day.", style="Formal"),
+        Example("Farewell.", style="Formal"),
+        Example("hi", style="casual"),
+    ]
     listed = {"Formal": folder / "Formal.txt", "casual": ["hi"]}
-    for data in (folder, f"{folder}/Formal.txt,{folder}/casual.txt", tmp_path / "a.csv", listed, load_styles(folder).source):
+    for data in (
+        folder,
+        f"{folder}/Formal.txt,{folder}/casual.txt",
+        tmp_path / "a.csv",
+        listed,
+        load_styles(folder).source,
+    ):
         assert load_styles(data).train == expected
     with pytest.raises(InputError, match="1 style"):
         load_styles([("hi", "casual")])
@@ -114,7 +126,12 @@ def test_pairs_that_share_a_sentence_share_a_split():
 
 
 def test_the_named_sets_have_their_sizes_and_no_leak(public_data):
-    levels, asset, onestop, yelp = load_levels("cefr-sp"), load_pairs("asset"), load_pairs("onestop"), load_styles("yelp")
+    levels, asset, onestop, yelp = (
+        load_levels("cefr-sp"),
+        load_pairs("asset"),
+        load_pairs("onestop"),
+        load_styles("yelp"),
+    )
     assert [len(corpus.test) for corpus in (levels, asset, yelp)] == [762, 3590, 4000]
     assert sentences(onestop.train).isdisjoint(sentences(onestop.test))
     assert sentences(yelp.train).isdisjoint(letters_and_digits(pair.source) for pair in yelp.test)

@@ -83,7 +83,10 @@ def test_the_cache_gives_what_one_pass_gives_while_rows_restart(models, kind):
 @pytest.mark.parametrize("kind", ["gpt2", "bart", "t5"])
 def test_a_saved_model_writes_the_same_with_no_model_folder(models, kind, tmp_path):
     policy = load_policy(models[kind], GOAL)
-    run, start = Run.create(tmp_path, policy.vocabulary, 30, overwrite=False), GOAL.pose(policy.vocabulary, SOURCES, "plain", 30)
+    run, start = (
+        Run.create(tmp_path, policy.vocabulary, 30, overwrite=False),
+        GOAL.pose(policy.vocabulary, SOURCES, "plain", 30),
+    )
     run.save("policy", policy)
     assert complete(run.policy(), start, 0).texts == complete(policy, start, 0).texts
     assert models[kind].encode() not in (tmp_path / "policy.safetensors").read_bytes()
@@ -93,7 +96,9 @@ def test_a_language_model_learns_from_a_plain_function(models):
     def vowels(completions, **_):
         return [text.count("e") for text in completions]
 
-    envs = gym.make_vec("textenv/Generate-v0", 32, tokenizer=models["gpt2"], prompts=["a", "the kind"], reward=vowels, max_length=8)
+    envs = gym.make_vec(
+        "textenv/Generate-v0", 32, tokenizer=models["gpt2"], prompts=["a", "the kind"], reward=vowels, max_length=8
+    )
     agent = Reinforce(envs, policy=models["gpt2"], learning_rate=3e-3, kl=0.05, seed=0)
     rewards = [agent.update().figures["reward"] for _ in range(30)]
     assert np.mean(rewards[-5:]) > 1.5 * np.mean(rewards[:5])
@@ -107,3 +112,14 @@ def test_a_model_of_the_wrong_kind_or_a_mistyped_run_is_refused(models, tmp_path
         load_policy(str(tmp_path / "typo"))
     with pytest.raises(InputError, match="at most 1022 tokens"):
         generate(load_policy(models["gpt2"]), [""], 2000)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("kind", ["gpt2", "bart", "t5"])
+def test_cuda_gives_the_cpus_likelihood(models, kind):
+    policy = load_policy(models[kind], GOAL)
+    episodes = complete(policy, GOAL.pose(policy.vocabulary, SOURCES, "plain", 30))
+    on_cpu = policy.log_probs(episodes, policy.prior(3))
+    torch.testing.assert_close(
+        policy.cuda().log_probs(episodes.to("cuda"), policy.prior(3)).cpu(), on_cpu, atol=1e-2, rtol=0
+    )

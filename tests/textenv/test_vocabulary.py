@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 
 from textenv.episodes import Episodes
@@ -55,3 +56,11 @@ def test_episodes_leave_out_texts_that_do_not_fit_and_refuse_such_prompts():
     assert episodes.text_lengths.tolist() == [1, 2]
     with pytest.raises(InputError, match="max_length=3"):
         Episodes.from_prompts(vocabulary, ["a a a"], 3)
+
+
+@pytest.mark.parametrize("characters", [False, True])
+def test_a_batch_decodes_as_each_row_does(characters):
+    vocabulary = WordVocabulary.build(['He said, "no" (twice).', "a , b"] * 2, characters=characters)
+    ids = np.random.default_rng(0).integers(2, len(vocabulary), (200, 5))
+    ids[::2, 3:] = vocabulary.eos_id, vocabulary.pad_id
+    assert vocabulary.decode_all(ids) == [vocabulary.decode(row) for row in ids.tolist()]

@@ -1,7 +1,7 @@
 """What a `data=` argument means, where each sentence has a level, a source or a style."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from os import PathLike

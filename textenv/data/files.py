@@ -13,7 +13,7 @@ from textenv.errors import InputError, require
 
 MAX_LINE_CHARACTERS = 100_000
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff\ud800-\udfff]")
 
 PathArgument = str | PathLike[str]
 
@@ -26,9 +26,14 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     decoded = from_bytes(content, cp_isolation=_ENCODINGS).best()
     require(decoded is not None and "\0" not in str(decoded), f"{path} is not plain text. Save it as UTF-8.")
-    text = _INVISIBLE.sub("", str(decoded)).replace("\r\n", "\n").replace("\r", "\n")
+    text = visible(str(decoded)).replace("\r\n", "\n").replace("\r", "\n")
     require(text.strip(), f"{path} is empty. It needs one sentence on each line.")
     return text
+
+
+def visible(text: str) -> str:
+    """Without control characters and colour codes."""
+    return _INVISIBLE.sub("", text)
 
 
 def cleaned(text: str, path: Path, line: int) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from textenv.data.files import PathArgument, cleaned, name_parts, plain_lines, read_text
+from textenv.data.files import PathArgument, cleaned, name_parts, plain_lines, read_text, visible
 from textenv.errors import InputError, require
 
 HEADINGS = {
@@ -121,7 +121,7 @@ def _records(path: Path, text: str) -> tuple[list[str], Iterable[Row]]:
             line += getattr(error, "lineno", 1) - 1
             raise InputError(f"{path}, line {line}, is not a JSON object. Put one whole object on each line.") from None
     header = list(dict.fromkeys(key for record in records for key in record))
-    cells = (["" if record.get(key) is None else str(record[key]) for key in header] for record in records)
+    cells = (["" if record.get(key) is None else visible(str(record[key])) for key in header] for record in records)
     return header, (row for row, record in zip(enumerate(cells, start=1), records, strict=True) if record)
 
 

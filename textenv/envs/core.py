@@ -43,9 +43,9 @@ class Core:
         self.observation_space = _observation_space(task)
         self.action_mask = np.ones(len(vocabulary), dtype=bool)
         self.action_mask[list(vocabulary.special_ids)] = False
-        self._tokens = torch.arange(len(vocabulary), device=task.device)
-        self._tokens[list(vocabulary.special_ids)] = vocabulary.eos_id
+        self._tokens = np.where(self.action_mask, np.arange(len(vocabulary)), vocabulary.eos_id)
         self._running = task.blank(size)
+        self._size, self._lengths = size, self._running.lengths[:, None]
         self.live = torch.zeros(size, dtype=torch.bool, device=task.device)
         for plugin in task.reward.plugins:
             plugin.prepare(vocabulary, task.device)  # So that a plug-in that refuses this env does so at once.
@@ -67,43 +67,44 @@ class Core:
     @torch.no_grad()
     def step(self, actions: object) -> tuple[Tensor, Endings | None]:
         """Write one token in each live row. Returns the (B,) rewards, and the episodes that have now ended."""
-        running, live, vocabulary = self._running, self.live, self.task.vocabulary
-        columns = running.lengths.clamp(max=running.width - 1)[:, None]
-        chosen = self._tokens.index_select(0, self._checked(actions))[:, None]
-        tokens = torch.where(live[:, None], chosen, running.ids.gather(1, columns))
+        running, live, width = self._running, self.live, self.task.max_length
+        chosen, columns = self._checked(actions), self._lengths.clamp(max=width - 1)
+        tokens = torch.where(live.unsqueeze(1), chosen.unsqueeze(1), running.ids.gather(1, columns))
         running.ids.scatter_(1, columns, tokens)
-        running.lengths.add_(live)
-        ended = live & ((tokens[:, 0] == vocabulary.eos_id) | (running.lengths == running.width))
-        self.live = live ^ ended
-        rewards = torch.where(live, self._ledger.pay(Chunk(self.episodes(), tokens, columns)), 0.0)
-        rows = torch.nonzero(ended)[:, 0]
-        if not len(rows):
+        self.live = live & (chosen != self.task.vocabulary.eos_id) & (running.lengths.add_(live) < width)
+        if self._ledger.dense:
+            rewards = torch.where(self.live, self._ledger.pay(Chunk(self.episodes(), tokens, columns)), 0.0)
+        else:
+            rewards = torch.zeros_like(live, dtype=torch.float32)
+        if self.live.equal(live):
             return rewards, None
+        rows = torch.nonzero(live ^ self.live)[:, 0]
         finished = running[rows]
         scores = self._ledger.settle(rows, finished)
-        rewards[rows] = scores.step_rewards.gather(1, finished.lengths[:, None] - 1)[:, 0]
+        rewards.index_copy_(0, rows, scores.step_rewards.gather(1, finished.lengths[:, None] - 1)[:, 0])
         return rewards, Endings(rows, finished, scores)
 
     def episodes(self) -> Episodes:
         """A view of the running episodes, good until the next step or restart."""
-        return self._running[:]
+        return Episodes(self.task.vocabulary, *self._running.tensors)
 
     def observations(self) -> Any:
         """A row for each episode, in new arrays."""
         return arrays(self._running)
 
     def _checked(self, actions: object) -> Tensor:
+        """The tokens that `actions` stand for."""
         ids = actions.numpy(force=True) if isinstance(actions, Tensor) else np.asarray(actions)
-        size, last = len(self.live), len(self._tokens) - 1
-        if ids.size != size or ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() > last:
+        size, last = self._size, len(self._tokens) - 1
+        # As unsigned numbers, negative ones are too large.
+        if ids.size != size or ids.dtype.kind not in "iu" or ids.astype(np.uint64).max() > last:
             raise InputError(f"A step takes {size} whole number(s) from 0 to {last}, not {actions!r}.")
-        return torch.from_numpy(ids.astype(np.int64).reshape(size)).to(self.task.device)
+        return torch.from_numpy(self._tokens[ids.reshape(size)]).to(self.task.device)
 
 
 def arrays(episodes: Episodes) -> Any:
     """The observations of `episodes`, in NumPy."""
-    shown = episodes.observations()
-    return shown.numpy(force=True) if isinstance(shown, Tensor) else {k: v.numpy(force=True) for k, v in shown.items()}
+    return episodes.observations(lambda tensor: tensor.numpy(force=True).copy())
 
 
 def observation_row(observations: Any, row: int | None) -> Any:

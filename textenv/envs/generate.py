@@ -14,6 +14,7 @@ from textenv.envs.vector import TextVectorEnv
 from textenv.episodes import Episodes
 from textenv.loading import load_vocabulary, run_of
 from textenv.plugins import RewardLike, as_reward, parse_reward
+from textenv.rows import Rows
 from textenv.vocabulary import WordVocabulary
 
 _LENGTH_WITHOUT_DATA = 32
@@ -49,7 +50,7 @@ def generation_task(
     if max_length is None and run:
         max_length = run.max_length
     elif max_length is None:
-        max_length = fitting_length(list(map(len, vocabulary.encode_all(train)))) if train else _LENGTH_WITHOUT_DATA
+        max_length = fitting_length(Rows.of(vocabulary, train).lengths) if train else _LENGTH_WITHOUT_DATA
     checked_length(max_length)
     if reward is None:
         reward = "repetition" if corpus is None else "validity" if corpus.source == GRAMMAR else "bleu"

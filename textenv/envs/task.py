@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Task:
     goal: Goal | None = None
     pairs: Sequence[Example] = ()
 
-    @property
+    @cached_property
     def device(self) -> torch.device:
         return self.prompts.device
 
@@ -94,7 +95,7 @@ def checked_length(max_length: int) -> int:
     return max_length
 
 
-def fitting_length(lengths: Sequence[int], slack: float = 1.0) -> int:
+def fitting_length(lengths: Sequence[int] | np.ndarray, slack: float = 1.0) -> int:
     """Room for `slack` times the longest text and an end token, but not for outliers of twice the 99th percentile."""
-    longest = min(max(lengths), int(2 * np.percentile(lengths, 99, method="lower")))
+    longest = min(int(np.max(lengths)), int(2 * np.percentile(lengths, 99, method="lower")))
     return min(int(slack * longest), MAX_LENGTH - 1) + 1

@@ -19,7 +19,8 @@ from textenv.errors import require
 class TextVectorEnv(VectorEnv):
     """Gymnasium's `VectorEnv` over one batched core. It gives what `SyncVectorEnv` over `TextEnv`s gives.
 
-    It takes the single env's keywords and Gymnasium's `autoreset_mode`, and its `device` is `"auto"`.
+    It takes the single env's keywords and Gymnasium's `autoreset_mode`, and its `device` is `"auto"`. With `tensors`,
+    observations, rewards and endings are tensors on that device. Actions may always be.
     """
 
     metadata = TextEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -30,6 +31,7 @@ class TextVectorEnv(VectorEnv):
         num_envs: int = 1,
         render_mode: str | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        tensors: bool = False,
         **keywords: Any,
     ) -> None:
         task = type(self).make_task(**{"device": "auto", **keywords})
@@ -42,7 +44,7 @@ class TextVectorEnv(VectorEnv):
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self._rngs = np.random.default_rng().spawn(num_envs) if task.draws else []
-        self._started = False
+        self._started, self._tensors = False, tensors
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
@@ -56,11 +58,11 @@ class TextVectorEnv(VectorEnv):
             self._seed(seed, rows)
         self._core.restart(rows, self._rngs, None if fresh is None else fresh[torch.from_numpy(rows)])
         self._started = True
-        return self._core.observations(), {}
+        return self._core.episodes().observations() if self._tensors else self._core.observations(), {}
 
-    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         core = self._core
-        waiting = np.flatnonzero(~core.live.numpy(force=True))
+        waiting = (~core.live.numpy(force=True)).nonzero()[0]
         if not self._started or (len(waiting) and self.autoreset_mode is not AutoresetMode.NEXT_STEP):
             raise ResetNeeded(f"No episode is running in envs {waiting}: call reset().")
         rewards, endings = core.step(actions)
@@ -80,6 +82,9 @@ class TextVectorEnv(VectorEnv):
             self.render()
         if len(waiting):
             core.restart(waiting, self._rngs, None)
+        if self._tensors:
+            ended = torch.as_tensor(terminated, device=rewards.device)
+            return core.episodes().observations(), rewards, ended, torch.zeros_like(ended), info
         return core.observations(), rewards.double().numpy(force=True), terminated, np.zeros_like(terminated), info
 
     def action_masks(self) -> np.ndarray:
@@ -102,11 +107,12 @@ class TextVectorEnv(VectorEnv):
 def _spread(info: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
     """Lay out `info`, which has a row for each true entry of `mask`, as Gymnasium's vector envs do."""
     spread: dict[str, Any] = {}
+    (places,) = mask.nonzero()
     for key, rows in info.items():
         if isinstance(rows, dict):
             spread[key] = _spread(rows, mask)
         else:
-            spread[key] = np.full((len(mask), *rows.shape[1:]), None if rows.dtype == object else 0, rows.dtype)
-            spread[key][mask] = rows
+            spread[key] = (np.empty if rows.dtype == object else np.zeros)((len(mask), *rows.shape[1:]), rows.dtype)
+            spread[key][places] = rows
         spread[f"_{key}"] = mask.copy()
     return spread

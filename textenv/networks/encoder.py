@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from textenv import distributed
 from textenv.layers import Linear, windows
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
@@ -56,6 +57,7 @@ class PrefixEncoder(nn.Module):
         ngrams = self._ngrams(torch.cat([recent, torch.cat([inputs, scrambled])], dim=1))
         with torch.no_grad():
             variance, mean = torch.var_mean(_running_maximum(ngrams, peak)[:, 1:][written.repeat(2, 1)], dim=0)
+            variance, mean = distributed.mean(torch.stack([variance, mean]))
             self.mean.lerp_(mean, _MOMENTUM)
             self.variance.lerp_(variance, _MOMENTUM)
         real, fake = self.in_order(ngrams)[:, 1:, 0].float().chunk(2)

@@ -53,6 +53,7 @@ class Policy(nn.Module, ABC):
         goal: What its targets mean, if it rewrites sources.
         pretrained: Whether it began as a pre-trained model, which needs fewer and smaller steps.
         caches: Whether its state holds every token so far, and is therefore dear to copy.
+        graphs: Whether an LSTM on CUDA replays its decoding step as a graph. Finished rows then stay in the batch.
         episodes_per_batch: How many texts to write at a time on a CPU.
     """
 
@@ -61,7 +62,7 @@ class Policy(nn.Module, ABC):
     latent_size = 0
     latent_scale = 1.0
     precision: Precision = "float32"
-    pretrained = caches = False
+    pretrained = caches = graphs = False
     episodes_per_batch = 2048
     goal: Goal | None
     special: Tensor

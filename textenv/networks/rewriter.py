@@ -41,7 +41,7 @@ class GuidedRewriter(LstmPolicy):
     def encode(self, episodes: Episodes) -> Tensor:
         """(B, width) s_0(X). The source is read backwards, so that its first words are the freshest."""
         sources = episodes.source_ids
-        last = (sources != self.vocabulary.pad_id).sum(1, keepdim=True) - 1
+        last = episodes.source_lengths[:, None] - 1
         backwards = sources.gather(1, (last - torch.arange(int(last.max()) + 1, device=last.device)).clamp(min=0))
         outputs, _ = self.encoder(self.dropout(self.embed(backwards)), super().start(last.float()))
         return outputs.take_along_dim(last[..., None], dim=1)[:, 0].float()
@@ -98,5 +98,5 @@ class GuidedRewriter(LstmPolicy):
         hidden = self.output(self.dropout(outputs))
         if self.guided:
             _, predictions, guider_state = self.guider(ids, guider_state)
-            hidden = hidden * self.gate(predictions.detach())
+            hidden = hidden * self.gate(predictions)
         return hidden, (code, *decoder_state, *guider_state)

@@ -87,7 +87,7 @@ class TransformerPolicy(Policy):
         """
         assert self.goal is not None
         vocabulary, sources = self.vocabulary, episodes.source_ids
-        lengths = (sources != vocabulary.pad_id).sum(1, keepdim=True)
+        lengths = episodes.source_lengths[:, None]
         ids = torch.constant_pad_nd(sources, (0, 1), vocabulary.pad_id).scatter(1, lengths, vocabulary.eos_id)
         ids = ids[:, : int(lengths.max()) + closed]
         features, scale = self.goal.features(episodes), self._gain * self.embedding_scale

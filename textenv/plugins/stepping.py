@@ -43,6 +43,7 @@ class Ledger:
 
     def __init__(self, reward: Reward, episodes: Episodes) -> None:
         self._reward, self.states = reward, DenseStates(reward.plugins, episodes)
+        self.dense = any(plugin.dense for plugin in reward.plugins)
         self._immediate = [term for term in reward.terms.values() if not term.deferred]
         self._history = {p: torch.zeros_like(episodes.ids, dtype=torch.float32) for p in reward.plugins if p.dense}
 

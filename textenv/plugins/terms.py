@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import torch
@@ -36,6 +37,11 @@ class Term:
         """Whether a terminal factor holds its payment back until the last step."""
         return not all(factor.dense for factor in self.factors)
 
+    @property
+    def dense(self) -> bool:
+        """Whether each token has a credit of its own."""
+        return any(factor.dense for factor in self.factors)
+
     def value(self, values: Values) -> Tensor:
         product = self.weight * values[self.factors[0]]
         for factor in self.factors[1:]:
@@ -44,7 +50,7 @@ class Term:
 
     def credit(self, values: Values, episodes: Episodes) -> Tensor:
         """(B, T) what each token earned. With no dense factor, it all goes to the last."""
-        earners = episodes.written if any(factor.dense for factor in self.factors) else episodes.last
+        earners = episodes.written if self.dense else episodes.last
         return torch.where(earners, self.value(values), 0.0)
 
 
@@ -65,14 +71,14 @@ class Scores:
     @classmethod
     def combine(cls, terms: Mapping[str, Term], values: Values, episodes: Episodes) -> "Scores":
         credits = {name: term.credit(values, episodes) for name, term in terms.items()}
-        last = episodes.last
-        paid = [last * credits[n].sum(1, keepdim=True) if term.deferred else credits[n] for n, term in terms.items()]
+        held = {name for name, term in terms.items() if term.deferred and term.dense}
+        paid = [episodes.last * credits[n].sum(1, keepdim=True) if n in held else credits[n] for n in terms]
         return cls(credits, {name: term.discount for name, term in terms.items()}, sum(paid[1:], paid[0]))
 
     @property
     def token_rewards(self) -> Tensor:
         """(B, T) each token's credit from all terms."""
-        return torch.stack(list(self.credits.values())).sum(0)
+        return reduce(torch.add, self.credits.values())
 
     @property
     def terms(self) -> dict[str, Tensor]:

@@ -1,20 +1,24 @@
 """The gradient step that every learner takes, and the schedule of supervised ones."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from textenv import distributed
+
 _WARM_UP = 50
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float) -> None:
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float = math.inf) -> None:
     """One step on `loss`, with the gradient's norm clipped to `max_norm`."""
     optimizer.zero_grad()
-    loss.backward()
+    distributed.synchronized(loss, optimizer).backward()
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    torch.nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
+    if max_norm < math.inf:
+        torch.nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
     optimizer.step()
 
 

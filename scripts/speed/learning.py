@@ -1,0 +1,205 @@
+"""Races in sampling and in learning. The networks have random weights, and the texts random words."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from textenv.agents import GuiderMPC, MleSettings, Reinforce
+from textenv.agents.agent import Agent
+from textenv.agents.benchmark.contestants import CONTESTANTS, Entry
+from textenv.agents.pretraining import Pretrainer
+from textenv.episodes import Episodes
+from textenv.networks import CausalPolicy, GuidedPolicy, LstmPolicy, SentenceClassifier
+from textenv.plugins import Reward
+from textenv.rewards import Discriminator, GuiderMatching, Length
+from textenv.scripts.speed.races import Conditions, Race
+from textenv.scripts.speed.usual import UsualLstm
+from textenv.vocabulary import WordVocabulary
+
+_WIDTH, _WORDS, _LENGTH, _USUAL_BATCH, _ROLLOUTS = 256, 5000, 20, 64, 16
+
+
+def policy_of(device: torch.device, words: int = _WORDS, *, guided: bool = False) -> LstmPolicy:
+    """It never writes the end token, so that nothing is gained by dropping finished rows."""
+    vocabulary = WordVocabulary([f"w{index}" for index in range(words - 3)])
+    policy = (GuidedPolicy if guided else LstmPolicy)(vocabulary, _WIDTH, 0.3).to(device).eval()
+    policy.bias.data[vocabulary.eos_id] = -30
+    return policy
+
+
+def adversarial_reward(policy: LstmPolicy) -> tuple[Reward, SentenceClassifier]:
+    """guider + discriminator, and the discriminator's network."""
+    texts = _texts(64)
+    real, classifier = Episodes.from_texts(policy.vocabulary, texts), SentenceClassifier(policy.vocabulary)
+    policy.calibrate(real, real)
+    classifier.updates += 1
+    return GuiderMatching(policy) + Discriminator(classifier.to(policy.device), data=texts), classifier
+
+
+def _texts(count: int) -> list[str]:
+    """Of about the lengths of captions."""
+    rng = np.random.default_rng(0)
+    lengths = (7 + rng.geometric(0.25, count)).clip(max=_LENGTH - 1)
+    return [" ".join(f"w{index}" for index in rng.integers(_WORDS - 3, size=length)) for length in lengths]
+
+
+def _operations(policy: LstmPolicy) -> int:
+    """For one token's forward pass: two for each weight of the layers that every token goes through."""
+    layers = [policy.embedding, policy.decoder, policy.output]
+    if isinstance(policy, GuidedPolicy):
+        layers += [policy.guider.encoder.convolution, policy.guider.recurrence, policy.guider.head, policy.gate]
+    return 2 * sum(weight.numel() for layer in layers for weight in layer.parameters() if weight.ndim > 1)
+
+
+def _envs(policy: LstmPolicy, count: int, length: int, reward: Reward) -> Any:
+    keywords = {"tokenizer": policy.vocabulary, "reward": reward, "max_length": length, "device": policy.device}
+    return gym.make_vec("textenv/Generate-v0", count, **keywords)
+
+
+def _tokens(agent: Any) -> Callable[[], int]:
+    def learn() -> int:
+        before = agent.num_timesteps
+        agent.learn(1)
+        return agent.num_timesteps - before
+
+    return learn
+
+
+def sampling(words: int, length: int, texts: int, guided: bool, conditions: Conditions) -> Race:
+    policy, usual = policy_of(conditions.device, words, guided=guided), UsualLstm(words, _WIDTH).to(conditions.device)
+    agent, repeats = Agent(policy, length, 0, conditions.device), max(1, 500 // (texts * length))
+    first = torch.ones(min(texts, _USUAL_BATCH), 1, dtype=torch.long, device=conditions.device)
+
+    def ours() -> int:
+        return sum(len(agent.generate(texts)) * length for _ in range(repeats))
+
+    def peer() -> int:
+        return sum(usual.sample(first, length).cpu().numel() for _ in range(repeats))
+
+    return Race("tokens", ours, "usual loop", peer, _operations(policy))
+
+
+def sampling_gpt2(conditions: Conditions) -> Race:
+    import transformers
+
+    config = transformers.GPT2Config(n_layer=6, vocab_size=50_000, bos_token_id=1, eos_token_id=1, pad_token_id=0)
+    vocabulary, device = policy_of(torch.device("cpu"), 50_000).vocabulary, conditions.device
+    agent = Agent(CausalPolicy(vocabulary, config.to_dict()), 24, 0, device, "float32")
+    model: Any = transformers.AutoModelForCausalLM.from_config(config).to(device).eval()
+    first = torch.ones(32, 1, dtype=torch.long, device=device)
+    generate = partial(
+        model.generate, first, attention_mask=first, do_sample=True, top_k=0, min_length=25, max_length=25
+    )
+    start = Episodes.from_prompts(vocabulary, [""] * 32, 24)
+    return Race(
+        "tokens", lambda: int(agent.write(start, 1.0).lengths.sum()), "transformers", lambda: generate()[:, 1:].numel()
+    )
+
+
+def mle_epoch(guided: bool, conditions: Conditions) -> Race:
+    policy, usual = policy_of(conditions.device, guided=guided), UsualLstm(_WORDS, _WIDTH).to(conditions.device)
+    real = Episodes.from_texts(policy.vocabulary, _texts(16 * _USUAL_BATCH)).to(conditions.device)
+    trainer, tokens = Pretrainer(policy, real, MleSettings(), 0), int(real.lengths.sum())
+
+    def ours() -> int:
+        for step in range(len(real) // _USUAL_BATCH):
+            trainer.update(step)
+        return tokens
+
+    def peer() -> int:
+        for batch in real.batches(_USUAL_BATCH):
+            usual.step(batch.ids)
+        return tokens
+
+    return Race("tokens", ours, "usual loop", peer, 3 * _operations(policy))
+
+
+def update(words: int, length: int, episodes: int, conditions: Conditions) -> Race:
+    """The floor is five passes, for sampling, the KL anchor and the gradient, less the frozen embedding's."""
+    policy, usual = policy_of(conditions.device, words), UsualLstm(words, _WIDTH).to(conditions.device)
+    agent = Reinforce(_envs(policy, episodes, length, Length(5)), policy, batch_size=episodes, device=conditions.device)
+    rows = min(episodes, _USUAL_BATCH, 2**27 // (length * words))
+    first = torch.ones(rows, 1, dtype=torch.long, device=conditions.device)
+
+    def peer() -> int:
+        usual.step(ids := usual.sample(first, length), torch.randn(rows, 1, device=conditions.device))
+        return ids.numel()
+
+    return Race("tokens", _tokens(agent), "usual loop", peer, 5 * _operations(policy) - 2 * words * _WIDTH)
+
+
+def against_sb3(name: str, conditions: Conditions) -> Race:
+    """Both have the same network, env and KL anchor, as in `textenv benchmark`."""
+
+    def learner(agent: str) -> Callable[[], int]:
+        policy = policy_of(conditions.device)
+        entry = Entry(_envs(policy, 64, _LENGTH, Length(5)), policy, 0, 0.6, 1e-4, str(conditions.device))
+        return _tokens(CONTESTANTS[agent](entry))
+
+    return Race("tokens", learner("reinforce"), f"SB3's {name.upper()}", learner(name))
+
+
+def guider_gan(conditions: Conditions) -> Race:
+    """All of our update, the discriminator's own included, against SeqGAN's reward alone."""
+    policy, usual = policy_of(conditions.device, guided=True), UsualLstm(_WORDS, _WIDTH).to(conditions.device)
+    reward, classifier = adversarial_reward(policy)
+    agent = Reinforce(_envs(policy, _USUAL_BATCH, _LENGTH, reward), policy, device=conditions.device)
+    first = torch.ones(_USUAL_BATCH, 1, dtype=torch.long, device=conditions.device)
+
+    @torch.no_grad()
+    def rollouts() -> float:
+        """One of the 16 rounds, which are all alike."""
+        ids = torch.cat([first, usual.sample(first, _LENGTH)], dim=1)
+        for position in range(1, _LENGTH + 1):
+            classifier.logits(usual.sample(ids[:, : position + 1], _LENGTH), torch.full_like(first[:, 0], _LENGTH))
+        return 1 / _ROLLOUTS
+
+    return Race("updates", lambda: bool(agent.update()), "SeqGAN's reward", rollouts)
+
+
+def controller(conditions: Conditions) -> Race:
+    """Both run the policy K × c times for each token that they keep."""
+    policy = policy_of(conditions.device, guided=True)
+    adversarial_reward(policy)
+    plain, reward = Agent(policy, _LENGTH, 0, conditions.device), GuiderMatching(policy)
+    planner, start = GuiderMPC(plain, reward=reward), Episodes.from_prompts(policy.vocabulary, [""] * 64 * 32, _LENGTH)
+
+    def best_of_32() -> float:
+        return len(reward.score(plain.write(start, 1.0)).total) / 32
+
+    return Race(
+        "texts", lambda: len(planner.generate(64)), "best of 32", best_of_32, 32 * _LENGTH * _operations(policy)
+    )
+
+
+def tenfold(length: int, episodes: int, conditions: Conditions) -> Race:
+    """An update against one of 100 episodes of 20 tokens. A ratio above 0.83 is under 12 times the time."""
+    policies = policy_of(conditions.device), policy_of(conditions.device)
+    envs = _envs(policies[0], episodes, length, Length(5)), _envs(policies[1], 100, _LENGTH, Length(5))
+    large, small = (_tokens(Reinforce(*pair, device=conditions.device)) for pair in zip(envs, policies, strict=True))
+    return Race("tokens", large, "a tenth of it", small)
+
+
+RACES: dict[str, Callable[[Conditions], Race]] = {
+    "Sampling: 5,000 words, 20 long, 4,096 texts": partial(sampling, _WORDS, _LENGTH, 4096, False),
+    "Sampling, guided": partial(sampling, _WORDS, _LENGTH, 4096, True),
+    "Sampling: 1,000 words, 16 long, 1 text": partial(sampling, 1000, 16, 1, False),
+    "Sampling: 50,000 words, 256 long, 16 texts": partial(sampling, 50_000, 256, 16, False),
+    "Sampling a 6-layer GPT-2: 32 texts": sampling_gpt2,
+    "MLE epoch": partial(mle_epoch, False),
+    "MLE epoch, guided": partial(mle_epoch, True),
+    "Update: 5,000 words, 20 long, 256 episodes": partial(update, _WORDS, _LENGTH, 256),
+    "Update: 1,000 words, 16 long, 1 episode": partial(update, 1000, 16, 1),
+    "Update: 1,000 words, 16 long, 4,096 episodes": partial(update, 1000, 16, 4096),
+    "Update: 50,000 words, 256 long, 32 episodes": partial(update, 50_000, 256, 32),
+    "Update: ten times the batch": partial(tenfold, _LENGTH, 1000),
+    "Update: ten times the length": partial(tenfold, 10 * _LENGTH, 100),
+    "Reinforce against A2C": partial(against_sb3, "a2c"),
+    "Reinforce against PPO": partial(against_sb3, "ppo"),
+    "Guider GAN update": guider_gan,
+    "Controller: K = 8, c = 4": controller,
+}

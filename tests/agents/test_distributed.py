@@ -1,0 +1,26 @@
+import json
+import os
+import subprocess
+import sys
+
+import in_two_processes
+import torch
+
+from textenv.runs import Run
+
+
+def test_two_processes_take_the_update_of_one_and_train_every_recipe(run, models, tmp_path):
+    """They talk on the loopback interface."""
+    command = [in_two_processes.__file__, run.path, models["bert"], tmp_path]
+    settings = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    subprocess.run([*torchrun, *rendezvous, *command], env=os.environ | settings, check=True, timeout=240)
+    for rank in (0, 1):
+        torch.testing.assert_close(
+            torch.load(tmp_path / f"gradients {rank}"), in_two_processes.gradients(run), atol=1e-5, rtol=1e-3
+        )
+    for recipe in ("generate", "difficulty", "simplify", "transfer"):
+        lines = [json.loads(line) for line in (tmp_path / recipe / "metrics.jsonl").read_text().splitlines()]
+        assert Run(tmp_path / recipe).record["processes"] == 2
+        assert len(lines) == len({(line["phase"], line["step"]) for line in lines}) > 0

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 from weakref import WeakKeyDictionary, proxy
 
 import torch
@@ -118,7 +119,7 @@ def next_tokens(
         hidden, state = policy(tokens[:, None], state)
         parts = hidden[:, 0].split(ROWS_PER_PROJECTION)
         return torch.cat([draw(policy.logits(part), temperature, generator) for part in parts])[:, 0], state
-    step: Callable[..., State] = partial(_step_on_device, proxy(policy))
+    step: Callable[..., State] = partial(_step_on_device, cast(Policy, proxy(policy)))
     if policy.graphs and tokens.is_cuda and not policy.caches:
         step = _GRAPHS.setdefault(policy, Replayed(step))
     chosen, *after = step(_uniform(len(tokens), 1, generator, tokens.device), tokens, *state, temperature=temperature)

@@ -59,7 +59,7 @@ class Episodes:
             if not isinstance(prompt, str):
                 raise InputError(f"A prompt is a string, not {prompt!r}.")
         rows = Rows.of(vocabulary, prompts)
-        for row in np.flatnonzero(rows.lengths >= max_length):
+        for row in np.flatnonzero(rows.lengths >= max_length).tolist():
             raise InputError(
                 f"The prompt {prompts[row][:60]!r} has {rows.lengths[row]} tokens, which leaves no room under "
                 f"max_length={max_length}. Shorten it or raise max_length."
@@ -95,7 +95,7 @@ class Episodes:
     def rewriting(self, sources: Sequence[str], max_length: int) -> Self:
         """These episodes, each with a source. One of `max_length` tokens or more is refused, and never cut."""
         rows = Rows.of(self.vocabulary, sources)
-        for row in np.flatnonzero((rows.lengths == 0) | (rows.lengths >= max_length)):
+        for row in np.flatnonzero((rows.lengths == 0) | (rows.lengths >= max_length)).tolist():
             raise InputError(
                 f"The source {sources[row][:60]!r} has {rows.lengths[row]} tokens, and it may have from 1 to "
                 f"{max_length - 1}. Split it into sentences, or train with a higher max_length."

@@ -50,11 +50,10 @@ class Contest:
             times, spent, scores, lengths = zip(*calls, strict=True)
             count, seconds = _COMPLETIONS * (len(calls) - 1), times[-1] - times[0]
             rates = f"{count / seconds:.1f} | {count / (seconds - sum(spent[:-1])):.1f}"
-            print(
-                f"| {name} | {rates} | {fmean(scores[:5]):.2f} | {fmean(scores[-5:]):.2f} | {kl:.1f} | {fmean(lengths):.1f} |"
-            )
+            learned = f"{fmean(scores[:5]):.2f} | {fmean(scores[-5:]):.2f}"
+            print(f"| {name} | {rates} | {learned} | {kl:.1f} | {fmean(lengths):.1f} |", flush=True)
 
-    def _ours(self, reward: Callable[..., list[float]]) -> float:
+    def _ours(self, reward: Callable[..., Any]) -> float:
         (prompt_length,) = {len(row) for row in load_vocabulary(self.model).encode_all(PROMPTS)}
         keywords = {
             "tokenizer": self.model,
@@ -67,7 +66,7 @@ class Contest:
         agent = Reinforce(envs, self.model, seed=0, precision=self.precision, normalize=False, **settings)
         return fmean([agent.update().figures["kl"] for _ in range(self.steps)][-5:])
 
-    def _theirs(self, reward: Callable[..., list[float]]) -> float:
+    def _theirs(self, reward: Callable[..., Any]) -> float:
         """Gradient checkpointing, which is on by default and would slow it, is off."""
         import datasets
         import transformers

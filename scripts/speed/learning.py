@@ -43,8 +43,8 @@ def adversarial_reward(policy: LstmPolicy) -> tuple[Reward, SentenceClassifier]:
 def _texts(count: int) -> list[str]:
     """Of about the lengths of captions."""
     rng = np.random.default_rng(0)
-    lengths = (7 + rng.geometric(0.25, count)).clip(max=_LENGTH - 1)
-    return [" ".join(f"w{index}" for index in rng.integers(_WORDS - 3, size=length)) for length in lengths]
+    lengths = (7 + rng.geometric(0.25, count)).clip(max=_LENGTH - 1).tolist()
+    return [" ".join(f"w{index}" for index in rng.integers(_WORDS - 3, size=(length,))) for length in lengths]
 
 
 def _operations(policy: LstmPolicy) -> int:
@@ -56,7 +56,7 @@ def _operations(policy: LstmPolicy) -> int:
 
 
 def _envs(policy: LstmPolicy, count: int, length: int, reward: Reward) -> Any:
-    keywords = {"tokenizer": policy.vocabulary, "reward": reward, "max_length": length, "device": policy.device}
+    keywords: Any = {"tokenizer": policy.vocabulary, "reward": reward, "max_length": length, "device": policy.device}
     return gym.make_vec("textenv/Generate-v0", count, **keywords)
 
 

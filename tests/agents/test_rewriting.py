@@ -68,7 +68,7 @@ def test_swaps_change_the_markers_and_nothing_else(styles):
 
 @pytest.mark.parametrize("model", ["guided-lstm", "lstm"])
 def test_the_papers_form_learns_to_change_the_style(styles, tmp_path, model):
-    mle = MleSettings(steps=150, learning_rate=0.01, weight_decay=0.01)
+    mle = MleSettings(steps=400, batch_size=32, learning_rate=0.01, weight_decay=0.01)
     settings = TransferSettings(model=model, width=48, mle=mle, soft_argmax_steps=150, rl_steps=0, reward="style")
     agent = Reinforce.load(train_transfer(tmp_path, styles, settings))
     outputs = agent.generate(source=styles["glad"][::3], target="cross")

@@ -54,7 +54,8 @@ class Corpus(Generic[Item]):
             return self
         train: list[Item] = []
         validation, test = list(self.validation), list(self.test)
-        destinations: list[list[Item]] = [train if validation else validation, train if test else test, *[train] * 18]
+        destinations: list[list[Item]] = [train] * 20
+        destinations[:2] = train if validation else validation, train if test else test
         for item, group in zip(self.train, _groups(self.train), strict=True):
             destinations[group % len(destinations)].append(item)
         return replace(self, train=train, validation=validation, test=test) if train else self

@@ -12,6 +12,8 @@ from textenv.vocabulary import Vocabulary
 
 _POSITIONS = 128
 _PRIOR_SENTENCES = 5
+_LABEL_SCALE = 4.0
+"""A one-hot label would be drowned out by a whole vector of standardised features."""
 
 
 class Guider(nn.Module):
@@ -46,7 +48,7 @@ class Guider(nn.Module):
 
     def predict(self, features: Tensor, state: State) -> tuple[Tensor, State]:
         """G(s_(t−1), f_t) for each t. No gradient reaches the encoder from here."""
-        labels = [label[:, None].expand(-1, features.shape[1], -1) for label in state[2:]]
+        labels = [_LABEL_SCALE * label[:, None].expand(-1, features.shape[1], -1) for label in state[2:]]
         outputs, after = self.recurrence(torch.cat([features.detach(), *labels], dim=2), state[:2])
         return self.head(outputs).float(), (*after, *state[2:])
 

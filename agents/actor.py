@@ -40,7 +40,7 @@ class Actor:
         """(B,) the log-probability of someone else's actions, with the latent at 0."""
         tokens, _ = self._observe(observations, draw_latents=False)
         hidden, self._state = self.policy(tokens[:, None], self._state)
-        return self.policy.logits(hidden[:, 0]).float().log_softmax(-1).gather(1, actions[:, None])[:, 0]
+        return self.policy.all_logits(hidden[:, 0]).log_softmax(-1).gather(1, actions[:, None])[:, 0]
 
     def _observe(self, observations: Observations, *, draw_latents: bool) -> tuple[Tensor, Tensor]:
         """Bring the state up to just before each row's newest token. Returns those tokens, and the new rows."""

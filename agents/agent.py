@@ -121,6 +121,8 @@ class Agent:
         """The new files are all written before any old one goes."""
         path, name = Path(path).expanduser(), type(self).__name__
         check_vacant(path, overwrite=overwrite or (is_run(path) and Run(path).record.get("agent") == name))
+        if self.run and self.run.has("classifier"):  # The env's default reward needs it.
+            networks["classifier"] = self.run.classifier()
         with replacing_run(path) as staging:
             run = Run.create(staging, self.policy.vocabulary, self.max_length, overwrite=False, agent=name)
             for weights, network in {"policy": self.policy, **networks}.items():

@@ -11,7 +11,7 @@ from torch.optim.swa_utils import AveragedModel
 from textenv import distributed
 from textenv.agents.agent import Agent
 from textenv.agents.phases import BestWeights, Phases, Stateful
-from textenv.agents.pretraining import MleSettings, Pretrainer
+from textenv.agents.pretraining import MOST_STEPS, MleSettings, Pretrainer
 from textenv.agents.recipes import RecipeSettings, Training, rehearse, with_validation
 from textenv.agents.reinforce import Reinforce, ReinforceSettings
 from textenv.data import GRAMMAR, Corpus, Data, load_corpus
@@ -116,7 +116,8 @@ class _Recipe:
             self.policy: LstmPolicy = network(self.vocabulary, settings.width, settings.dropout).to(self.device).eval()
 
     def pretrain(self, run: Run, phases: Phases) -> None:
-        Pretrainer(self.policy, self.train, self.settings.mle, self.settings.seed).run(phases, self.validation)
+        most = 20_000 if run.record["format"] == 1 else MOST_STEPS  # Its schedule does not change under it.
+        Pretrainer(self.policy, self.train, self.settings.mle, self.settings.seed, most).run(phases, self.validation)
         run.save("pretrained", self.policy)
         run.save("policy", self.policy)
 

@@ -57,6 +57,7 @@ class GuiderMPC(Agent):
         **overrides: Any,
     ) -> None:
         agent, run = policy if isinstance(policy, Agent) else None, run_of(policy)
+        self.run = agent.run if agent else run
         self.env = env if env is not None or agent is None else agent.env
         task = None if self.env is None else tasks_of(self.env)[0]
         if (limits := task or agent or run) is None:
@@ -64,7 +65,7 @@ class GuiderMPC(Agent):
         network = agent.policy if agent else starting_policy(policy, task, 0)
         self.settings = settled(settings or MpcSettings(), overrides).for_policy(network)
         if isinstance(reward, str):
-            reward = parse_reward(reward, **reward_context(network, agent.run if agent else run, task))
+            reward = parse_reward(reward, **reward_context(network, self.run, task))
         require(reward is not None or task or not network.goal, "To steer a rewrite, give an env or a reward.")
         self.reward = as_reward(reward) if reward is not None else task.reward if task else GuiderMatching(network)
         self.value: PrefixValue | None = None

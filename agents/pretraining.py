@@ -14,6 +14,8 @@ from textenv.networks import Policy
 from textenv.optimization import adamw, descend, schedule
 from textenv.seeding import seeded_apart
 
+MOST_STEPS = 10_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class MleSettings:
@@ -42,10 +44,10 @@ class _Defaults(NamedTuple):
     weight_decay: float
 
 
-def _defaults(policy: Policy, per_epoch: int) -> _Defaults:
+def _defaults(policy: Policy, per_epoch: int, most: int) -> _Defaults:
     if policy.pretrained:
         return _Defaults(min(max(per_epoch, 50), 400), 1e-4, 0.1)
-    steps = min(max(12 * per_epoch, 300), 10_000)
+    steps = min(max(12 * per_epoch, 300), most)
     return _Defaults(steps, 2e-3, 0.1) if policy.caches else _Defaults(steps, 4e-3, min(1.5, 200 / per_epoch))
 
 
@@ -56,13 +58,15 @@ class Pretrainer:
         steps: How many updates the schedule has.
     """
 
-    def __init__(self, policy: Policy, real: Episodes, settings: MleSettings, seed: int) -> None:
+    def __init__(
+        self, policy: Policy, real: Episodes, settings: MleSettings, seed: int, most: int = MOST_STEPS
+    ) -> None:
         self._policy, self._real, self._seed = policy, real, seed
         if real.sources is None:
             self._batches = Batches(real.lengths, settings.batch_size, seed)
         else:  # Two lengths must both be alike, which takes a wider choice.
             self._batches = Batches(real.lengths + real.source_lengths, settings.batch_size, seed, sorted_together=32)
-        defaults = _defaults(policy, self._batches.per_epoch)
+        defaults = _defaults(policy, self._batches.per_epoch, most)
         self.steps, self._rate = settings.steps or defaults.steps, settings.learning_rate or defaults.learning_rate
         decay = defaults.weight_decay if settings.weight_decay is None else settings.weight_decay
         self.optimizer = adamw(policy.parameters(), decay)

@@ -79,8 +79,16 @@ class Training:
             report, notify = None, lambda message: None
         self.precision, self.report, self.notify = precision, report, notify
         self.resumed = Run(self.path) if resume and is_run(self.path) else None
-        unborn = resume and not any(self.path.glob("*.safetensors"))  # Killed before it had written its record.
-        self._overwrite = overwrite or unborn
+        # A run that was killed before its record was written has only its vocabulary.
+        self._overwrite = overwrite or (
+            resume and [file.name for file in self.path.glob("*") if file.suffix != ".partial"] == ["vocabulary.json"]
+        )
+        if self.resumed:
+            torch.set_num_threads(self.resumed.record.get("threads", torch.get_num_threads()))
+            if (before := self.resumed.record.get("processes", 1)) != distributed.size():
+                notify(f"This run had {before} process(es). With another number its random draws will differ.")
+            if precision not in ("auto", self.resumed.record.get("precision", "float32")):
+                notify("A resumed run keeps its own precision.")
         check_vacant(self.path, overwrite=self._overwrite or bool(self.resumed))
 
     def open(
@@ -95,7 +103,6 @@ class Training:
             require(same, f"{self.path} was trained with other settings. Resuming can only change rl_steps.")
             require(run.record["data"]["sha256"] == corpus.checksum(), f"{self.path} was trained on other data.")
             run.amend(**record)
-            torch.set_num_threads(run.record.get("threads", torch.get_num_threads()))
         else:
             record |= {"precision": resolve_precision(self.precision, network), "threads": torch.get_num_threads()}
             record["processes"] = distributed.size()

@@ -11,6 +11,7 @@ from textenv.data import GRAMMAR, Corpus, Data, Example, load_pairs
 from textenv.data.corpus import references_by_source
 from textenv.data.files import PathArgument
 from textenv.envs.simplify import SimplifyVectorEnv
+from textenv.errors import require
 from textenv.evaluation import spread
 from textenv.loading import load_estimator
 from textenv.metrics import sari
@@ -61,6 +62,8 @@ def train_simplify(
     training = Training(out, **keywords)
     corpus = with_validation(load_pairs(data))
     if training.resumed and training.resumed.has("goal"):
+        if estimator is not None:
+            training.notify("A resumed run keeps its own copy of the estimator.")
         estimator = training.resumed.estimator()
     goal = Levels(default_estimator(corpus.train) if estimator is None else load_estimator(estimator))
     rewriter = Rewriter(training, settings, corpus, goal)
@@ -75,8 +78,12 @@ def train_simplify(
     validation = validation or train
     sources = rewriter.requests([*train, *validation]).source_texts
     levels = goal.source_levels(sources).tolist()
-    typical_step = max(0.0, fmean(level - (pair.level or 0) for level, pair in zip(levels, train, strict=False)))
-    goal.step.fill_(typical_step)
+    drop = fmean(level - (pair.level or 0) for level, pair in zip(levels, train, strict=False))
+    require(
+        drop > (goal.low - goal.high) / 20,
+        "The simple sentences have higher levels than their sources. Negate the levels, so that lower is simpler.",
+    )
+    goal.step.fill_(typical_step := max(0.0, drop))
     expression = settings.reward or (OFFLINE_REWARD if rewriter.offline else REWARD)
 
     def reward(run: Run) -> Reward:

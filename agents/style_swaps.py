@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from textenv.data import Example
 from textenv.data.markers import WORD, StyleCounts
+from textenv.evaluation import spread
 
-_MARKER_RATIO = 4.0
+_MARKER_RATIOS = (4.0, 2.0, 1.25)
+"""The first is taken that finds a marker in half the sentences. In a small corpus no word is common enough for 4."""
 _SHARE_UNCHANGED = 0.08
 _TRIES = 4
 
@@ -28,7 +30,10 @@ class StyleSwaps:
 
     def __init__(self, examples: Sequence[Example], names: Sequence[str]) -> None:
         self._names, self._counts = list(names), StyleCounts(examples, names)
-        self._markers = self._counts.markers(_MARKER_RATIO)
+        for ratio in _MARKER_RATIOS:
+            self._markers, some = self._counts.markers(ratio), spread(examples, 1000)
+            if 2 * sum(any(self._spans(example.text)) for example in some) >= len(some):
+                break
         self._seen: dict[tuple[str, str | None, str | None], list[str]] = defaultdict(list)
         for example in examples:
             for span in self._spans(example.text):

@@ -48,8 +48,6 @@ class TransferSettings(RewritingSettings):
 
     def __post_init__(self) -> None:
         self.at_least(rl_steps=0, width=1, soft_argmax_steps=0)
-        lstm = self.model in (GUIDED_LSTM, LSTM)
-        require(lstm or not self.soft_argmax_steps, f"soft_argmax_steps needs the model {GUIDED_LSTM} or {LSTM}.")
 
 
 TRANSFER_PRESETS = {
@@ -65,6 +63,8 @@ def train_transfer(
     out: PathArgument, data: Data = GRAMMAR, settings: TransferSettings = TRANSFER_PRESETS["stable"], **keywords: Any
 ) -> Run:
     """Train style transfer on sentences with styles into the run folder `out`. The keywords are those of `Training`."""
+    lstm = settings.model in (GUIDED_LSTM, LSTM)
+    require(lstm or not settings.soft_argmax_steps, f"soft_argmax_steps needs the model {GUIDED_LSTM} or {LSTM}.")
     training = Training(out, **keywords)
     corpus = with_validation(load_styles(data))
     goal = Styles(style_names(corpus.train))

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
+from textenv.data.markers import WORD
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.plugins import TerminalReward
-from textenv.vocabulary import split_words
 
 
 class Content(TerminalReward):
@@ -20,5 +20,5 @@ class Content(TerminalReward):
         return [2 * (text & source).total() / max(1, text.total() + source.total()) for text, source in pairs]
 
     def _ngrams(self, text: str) -> Counter[tuple[str, ...]]:
-        words = tuple(split_words(text.lower()))
+        words = tuple(WORD.findall(text.lower()))
         return Counter(words[i : i + n] for n in range(1, self.n + 1) for i in range(len(words) - n + 1))

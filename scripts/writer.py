@@ -27,9 +27,12 @@ class Writer:
     """Use the pre-trained weights."""
     device: str = "auto"
     """'auto' is CUDA when there is one."""
+    graphs: bool = False
+    """On CUDA, replay an LSTM's decoding step as a CUDA graph."""
 
     def agent(self, run: Run, seed: int) -> Agent:
         agent = Agent(run.policy("pretrained" if self.before_rl else "policy"), run.max_length, seed, self.device)
+        agent.policy.graphs = self.graphs
         return self.steered(agent, run) if self.mpc else agent
 
     def steered(self, agent: Agent, run: Run) -> GuiderMPC:

@@ -44,7 +44,7 @@ def unchanging_weights() -> Iterator[None]:
 def lowered(weight: Tensor) -> Tensor:
     """`weight` for use under autocast, which would convert one that takes no gradient again at every token."""
     known = _LOWERED.get()
-    if known is None or (weight.requires_grad and torch.is_grad_enabled()):
+    if known is None or weight.dtype == torch.bfloat16 or (weight.requires_grad and torch.is_grad_enabled()):
         return weight
     owner = weight if weight._base is None else weight._base
     if owner not in known:

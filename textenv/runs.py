@@ -113,7 +113,10 @@ class Run:
 
     def policy(self, name: str = "policy") -> Policy:
         """The run's policy, on the CPU. `"pretrained"` is the one from before RL."""
-        return self._load(name)
+        policy = self._load(name)
+        if self.record.get("precision") == "float32":
+            policy.precision = "float32"
+        return policy
 
     def discriminator(self) -> SentenceClassifier:
         return self._load("discriminator")
@@ -188,6 +191,7 @@ class Run:
             raise
         except (
             OSError,
+            AttributeError,
             EOFError,
             ValueError,
             KeyError,

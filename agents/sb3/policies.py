@@ -54,10 +54,10 @@ class PrefixFeatures(BaseFeaturesExtractor):
 class _OutputLayer(nn.Module):
     def __init__(self, features: Any) -> None:
         super().__init__()
-        self._logits = features.policy.logits
+        self._logits = features.policy.all_logits
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return self._logits(hidden).float().clamp(min=LOWEST_LOGIT)
+        return self._logits(hidden).clamp(min=LOWEST_LOGIT)
 
 
 class _QValues(_OutputLayer):

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from textenv.agents.agent import Agent
-from textenv.data import load_levels, load_pairs, load_styles, read_lines
+from textenv.data import Example, load_levels, load_pairs, load_styles, read_lines
 from textenv.devices import resolve_device
 from textenv.errors import require
 from textenv.evaluation import Figures, spread
@@ -20,6 +21,7 @@ from textenv.loading import load_estimator
 from textenv.metrics import level_errors
 from textenv.metrics.pretrained import TextClassifier
 from textenv.networks import Levels
+from textenv.rows import Rows
 from textenv.runs import Run
 from textenv.scripts.display import notify, print_measures
 from textenv.scripts.evaluate.flags import Evaluate
@@ -67,7 +69,7 @@ def _simplification(command: Evaluate, run: Run, goal: Levels) -> _Results:
         run.record.get("settings", {}).get("relabel"),
     )
     second = load_estimator(command.second_estimator) if command.second_estimator else None
-    pairs = [pair for pair in corpus.split(split) if _fits(run, pair.source)]
+    listed, pairs = _usable(command, corpus.split(split))
     count = command.number or _REWRITES
     evaluator = SimplificationEvaluator(pairs, estimator, count, command.judges(), second, relabel=bool(relabel))
     sources, targets, every = evaluator.sources, evaluator.targets.tolist(), spread(list(evaluator.references), count)
@@ -81,7 +83,7 @@ def _simplification(command: Evaluate, run: Run, goal: Levels) -> _Results:
         outputs = last.generate(source=spread(every, _LADDER_SOURCES), target=level)
         words = float(np.mean([len(output.split()) for output in outputs]))
         ladder[f"{level:.3g}"] = {"level": estimator.levels(outputs).mean().item(), "length": words}
-    by_default |= _other_systems(command, list(evaluator.references), every)
+    by_default |= _other_systems(command, listed, every)
     labels = "model-labelled levels" if relabel or pairs[0].level is None else "levels"
     tables = {
         f"{len(sources):,} {split} references' {labels}": {
@@ -100,13 +102,12 @@ def _simplification(command: Evaluate, run: Run, goal: Levels) -> _Results:
 def _transfer(command: Evaluate, run: Run) -> _Results:
     corpus, split = command.corpus(run, load_styles)
     classifier = TextClassifier(command.classifier, resolve_device(command.device)) if command.classifier else None
-    held_out = [example for example in corpus.split(split) if _fits(run, example.source or example.text)]
+    listed, held_out = _usable(command, corpus.split(split))
     evaluator = TransferEvaluator(corpus.train, held_out, command.number or _REWRITES, command.judges(), classifier)
     sources, targets = evaluator.sources, evaluator.targets
     outputs = {name: agent.generate(source=sources, target=targets) for name, agent in _agents(command)}
     shown = list(zip(sources, targets, list(outputs.values())[-1], strict=True))
-    every = list(dict.fromkeys(example.source or example.text for example in held_out))
-    outputs = {"Copy": sources} | outputs | _other_systems(command, every, sources)
+    outputs = {"Copy": sources} | outputs | _other_systems(command, listed, sources)
     columns = {name: evaluator.measure(texts) for name, texts in outputs.items()}
     return _Results({f"{len(sources):,} {split} sentences": columns}, shown)
 
@@ -138,10 +139,15 @@ def _other_systems(command: Evaluate, every: list[str], wanted: list[str]) -> di
     return systems
 
 
-def _fits(run: Run, source: str) -> bool:
-    if not (fits := len(run.vocabulary.encode(source)) < run.max_length):
-        notify(f"Left out, as too long for this run: {source[:60]}")
-    return fits
+def _usable(command: Evaluate, examples: list[Example]) -> tuple[list[str], list[Example]]:
+    """All the sources in order, and the examples whose source every run can take."""
+    sources, runs = list(dict.fromkeys(e.source or e.text for e in examples)), map(Run, command.runs)
+    fits = np.all([Rows.of(run.vocabulary, sources).lengths < run.max_length for run in runs], axis=0)
+    require(fits.any(), "Every source of this split is too long.")
+    if not fits.all():
+        notify(f"Left out {sum(~fits):,} of {len(sources):,} sources: too long for a run.")
+    kept = set(compress(sources, fits))
+    return sources, [example for example in examples if (example.source or example.text) in kept]
 
 
 def _print(command: Evaluate, tables: Tables) -> None:

@@ -28,6 +28,7 @@ def policy_of(device: torch.device, words: int = _WORDS, *, guided: bool = False
     vocabulary = WordVocabulary([f"w{index}" for index in range(words - 3)])
     policy = (GuidedPolicy if guided else LstmPolicy)(vocabulary, _WIDTH, 0.3).to(device).eval()
     policy.bias.data[vocabulary.eos_id] = -30
+    policy.graphs = device.type == "cuda"
     return policy
 
 

@@ -156,3 +156,24 @@ def test_the_benchmark_runs_every_agent(env, simplifier, transferrer, pairs, sty
     )
     returns = {trial.agent: trial.curve[-1]["return"] for trial in benchmark.trials()}
     assert returns.pop("random") < min(returns.values())
+
+
+@pytest.mark.parametrize("lines", [("nice {}", "grim {}"), ("这个{}很好", "这个{}很差")])
+def test_transfer_trains_on_five_lines_in_any_script_and_its_agent_saves_whole(lines, tmp_path):
+    data = {style: [line.format(thing) for thing in "茶饭鱼汤面"] for style, line in zip("ab", lines, strict=True)}
+    run = train_transfer(
+        tmp_path / "run", data, TransferSettings(model="lstm", width=8, mle=BRIEF, rl_steps=1, reward="style")
+    )
+    Reinforce.load(run).save(tmp_path / "agent")
+    assert repr(gym.make("textenv/Transfer-v0", tokenizer=tmp_path / "agent").unwrapped.task.reward) == "style*content"
+
+
+def test_a_scale_on_which_higher_is_simpler_is_refused(pairs, tmp_path):
+    with pytest.raises(InputError, match="Negate the levels"):
+        train_simplify(tmp_path, [(p.source, p.text, -p.level) for p in pairs.train], SimplifySettings(model="lstm"))
+
+
+def test_resuming_never_clears_a_folder_that_is_no_run(pairs, tmp_path):
+    (tmp_path / "metrics.jsonl").write_text("mine")
+    with pytest.raises(InputError, match="already holds"):
+        train_simplify(tmp_path, pairs, resume=True)

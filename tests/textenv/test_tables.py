@@ -24,6 +24,8 @@ SAVED = {
     "european.csv": 'id;Level;Text\n1;3,5;"""Stop,"" said Zoë; he did not."\n2;B1;A café, a cat.\n'.encode(),
     "unquoted.tsv": 'text\tlevel\n"Stop," said Zoë; he did not.\t3.5\nA café, a cat.\t3\n'.encode(),
     "quoted.tsv": 'text\tlevel\n"""Stop,"" said Zoë;\nhe did not."\t3.5\n"A café, a cat."\t3\n'.encode(),
+    "padded.csv": CLEAN.replace('.",', '." , ').replace("\n", " \n").encode(),
+    "padded.tsv": 'level\ttext\n3.5\t"""Stop,"" said Zoë; he did not." \n3\t "A café, a cat."\n'.encode(),
     "lines.jsonl": "\n\n".join(
         json.dumps({"Text": f"\x1b[32m{text}\0", "level": level}) for text, level in ROWS
     ).encode(),
@@ -69,6 +71,7 @@ def test_columns_are_picked_by_name(tmp_path):
         ("a.csv", "text,level\n", "no rows"),
         ("a.csv.gz", "text,level\n", "Cannot read"),
         ("a.jsonl", '{"text": "a", "level": 1}\n{"text": \n', "line 2, is not a JSON object"),
+        ("a.jsonl", '{"text": ["a", "b"], "level": 1}', "line 1, has a list"),
         ("a.txt", "a\n", "is not a table"),
     ],
 )
@@ -136,3 +139,10 @@ def test_the_named_sets_have_their_sizes_and_no_leak(public_data):
     assert sentences(onestop.train).isdisjoint(sentences(onestop.test))
     assert sentences(yelp.train).isdisjoint(letters_and_digits(pair.source) for pair in yelp.test)
     assert sum(len(pair.text) for pair in onestop.train) < 0.95 * sum(len(pair.source) for pair in onestop.train)
+
+
+def test_the_rows_of_a_table_keep_their_places(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n\n{"text": "b"}\n')
+    (tmp_path / "a.tsv").write_text('text\n"a\n\nb"\n')
+    assert read_lines(tmp_path / "a.jsonl", keep_blank=True) == ["a", "", "b"]
+    assert read_lines(tmp_path / "a.tsv", keep_blank=True) == ['"a', "", 'b"']

@@ -123,3 +123,35 @@ def test_cuda_gives_the_cpus_likelihood(models, kind):
     torch.testing.assert_close(
         policy.cuda().log_probs(episodes.to("cuda"), policy.prior(3)).cpu(), on_cpu, atol=1e-2, rtol=0
     )
+
+
+def test_a_model_keeps_its_own_head_and_its_shape(models, tmp_path):
+    vocabulary = load_vocabulary(models["t5"])
+    config = transformers.AutoConfig.from_pretrained(models["t5"], vocab_size=len(vocabulary) + 5)
+    model = transformers.AutoModelForSeq2SeqLM.from_config(config).bfloat16()
+    model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight))
+    head, run = model.lm_head.weight.float(), Run.create(tmp_path, vocabulary, 30, overwrite=False)
+    run.save("policy", load_policy(model, GOAL, vocabulary))
+    torch.testing.assert_close(run.policy().model.lm_head.weight, head)
+    assert load_policy(models["gpt2"]).model.config.vocab_size == len(load_vocabulary(models["gpt2"])) - 1
+
+
+def test_a_model_that_scales_its_embeddings_is_read_rightly(models):
+    vocabulary, sizes = load_vocabulary(models["t5"]), {"encoder_layers": 1, "decoder_layers": 1, "d_model": 32}
+    config = transformers.PegasusConfig(vocab_size=len(vocabulary), scale_embedding=True, init_std=0.2, **sizes)
+    policy = load_policy(transformers.PegasusForConditionalGeneration(config), GOAL, vocabulary)
+    assert policy._input_scales[""] == 32**0.5
+
+
+def test_rows_that_have_ended_do_not_run_off_the_positions(models):
+    vocabulary = load_vocabulary(models["gpt2"])
+    config = transformers.AutoConfig.from_pretrained(models["gpt2"], n_positions=32)
+    policy = load_policy(transformers.GPT2LMHeadModel(config), vocabulary=vocabulary)
+    assert generate(policy, ["a"] * 15 + [" ".join(["a"] * 25)], 30, temperature=0).ended.all()
+
+
+def test_bfloat16_is_not_thrown_by_an_offset_in_all_logits(models):
+    policy, hidden = load_policy(models["gpt2"]), torch.randn(8, 32)
+    policy.model.lm_head.weight.data += 20
+    exact, policy.precision = policy.logits(hidden).softmax(1), "bfloat16"
+    torch.testing.assert_close(policy.logits(hidden).float().softmax(1), exact, atol=1e-4, rtol=0.05)

@@ -9,7 +9,9 @@ import numpy as np
 
 from textenv.data.corpus import Example
 
-WORD = re.compile(r"\w+(?:['’]\w+)*|['’]\w+|[^\w\s]")
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+WORD = re.compile(rf"[{_UNSPACED}]|['’]?[^\W{_UNSPACED}]+(?:['’][^\W{_UNSPACED}]+)*|[^\w\s]")
+"""A word, a mark, or one character of a script that has no spaces."""
 _SMOOTHING = 2.0
 
 

@@ -24,7 +24,6 @@ HEADINGS = {
 _JSON, _DELIMITED = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 _LINES_ABOVE_HEADER = 20
 _NO_DELIMITER = "\x1f"
-_QUOTED_CELL = re.compile(r'(?<![^\t\n])"(?:[^"\t]|"")*+"(?![^\t\n])')
 
 Row = tuple[int, list[str]]
 """The line that a row starts on, and its cells."""
@@ -98,20 +97,24 @@ def read_table(file: File, required: Sequence[str], optional: Sequence[str] = ()
             raise InputError(
                 f"{path}, line {line}, has {len(cells)} cells under {len(header)} headings. Quote its text."
             )
-        table.append(
-            (line, [cleaned(cells[i], path, line) if i is not None and i < len(cells) else "" for i in places])
-        )
+        table.append((line, [_cell(cells[i], path, line) if i is not None and i < len(cells) else "" for i in places]))
     return table
+
+
+def _cell(value: object, path: Path, line: int) -> str:
+    if isinstance(value, list | dict):
+        raise InputError(f"{path}, line {line}, has a list or an object for a cell. Give each value a row of its own.")
+    return "" if value is None else cleaned(visible(str(value)), path, line)
 
 
 def _heading(cell: str) -> str:
     return " ".join(cell.casefold().replace("_", " ").replace("-", " ").split())
 
 
-def _records(path: Path, text: str) -> tuple[list[str], Iterable[Row]]:
+def _records(path: Path, text: str) -> tuple[list[str], Iterable[tuple[int, list[Any]]]]:
     """JSON objects, one on each line or all in one list."""
     whole, records = text.lstrip().startswith("["), []
-    for line, source in enumerate([text] if whole else text.split("\n"), start=1):
+    for line, source in enumerate([text] if whole else text.rstrip().split("\n"), start=1):
         try:
             parsed = json.loads(source.rstrip() or "{}", strict=False)
             records += [
@@ -121,8 +124,7 @@ def _records(path: Path, text: str) -> tuple[list[str], Iterable[Row]]:
             line += getattr(error, "lineno", 1) - 1
             raise InputError(f"{path}, line {line}, is not a JSON object. Put one whole object on each line.") from None
     header = list(dict.fromkeys(key for record in records for key in record))
-    cells = (["" if record.get(key) is None else visible(str(record[key])) for key in header] for record in records)
-    return header, (row for row, record in zip(enumerate(cells, start=1), records, strict=True) if record)
+    return header, enumerate(([record.get(key) for key in header] for record in records), start=1)
 
 
 def _delimited(path: Path, text: str, wanted: Iterable[Sequence[str]]) -> tuple[list[str], Iterable[Row]]:
@@ -144,7 +146,10 @@ def _delimited(path: Path, text: str, wanted: Iterable[Sequence[str]]) -> tuple[
 
 def _rows(path: Path, text: str, delimiter: str, above: int) -> Iterator[Row]:
     """Many TSV files are never quoted. One is taken to be if any quotation mark stands outside a well-quoted cell."""
-    unquoted = delimiter in ("\t", _NO_DELIMITER) and '"' in _QUOTED_CELL.sub("", text)
+    never_quoted = {"\t": "\t", _NO_DELIMITER: "\n" * (name_parts(path)[1] == ".tsv")}.get(delimiter, "")
+    cell = rf'(?<![^{delimiter}\n]) *("(?:[^"{never_quoted}]|"")*+") *(?![^{delimiter}\n])'
+    unquoted = delimiter in ("\t", _NO_DELIMITER) and '"' in re.sub(cell, "", text)
+    text = text if unquoted else re.sub(cell, r"\1", text)
     quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     line = above + 1

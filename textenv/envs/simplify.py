@@ -14,15 +14,16 @@ from textenv.runs import RunLike
 
 
 def simplification_task(
-    *, estimator: Estimator | RunLike | None = None, relabel: bool = False, **keywords: Any
+    *, estimator: Estimator | RunLike | None = None, relabel: bool | None = None, **keywords: Any
 ) -> Task:
     """Settle an env's keywords, which are these and those of `Rewriting`.
 
     Args:
         estimator: What gives a text its level. The default is the `tokenizer` run's, or else the formula.
-        relabel: Take the targets from the estimator even if the data has levels.
+        relabel: Take the targets from the estimator even if the data has levels. The default is as the run did.
     """
     env = Rewriting(**keywords)
+    relabel = bool(env.run and env.run.record.get("settings", {}).get("relabel")) if relabel is None else relabel
     corpus = env.corpus(load_pairs)
     if estimator is None and isinstance(env.saved_goal, Levels):
         goal = env.saved_goal

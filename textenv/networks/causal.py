@@ -18,6 +18,7 @@ class CausalPolicy(TransformerPolicy):
     """
 
     auto_class = "AutoModelForCausalLM"
+    sides = ("",)
 
     @property
     def window(self) -> int:
@@ -51,10 +52,8 @@ class CausalPolicy(TransformerPolicy):
         return hidden, (mask, shift, *cache)
 
     def _advance(self, embeddings: Tensor, mask: Tensor, cached: State) -> tuple[Tensor, State]:
-        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -embeddings.shape[1] :]
+        # A row that has ended may be fed on past the last position, until it is dropped.
+        positions = (mask.cumsum(1) - 1).clamp(0, pretrained.window_of(self.model) + 1)[:, -embeddings.shape[1] :]
         inputs = {"inputs_embeds": embeddings, "attention_mask": mask, "position_ids": positions}
         hidden, cache = self._run(**inputs, cache=cache_of(cached))
         return hidden, tensors_of(cache)
-
-    def _probe_inputs(self, ids: Tensor) -> dict[str, Tensor]:
-        return {"input_ids": ids}

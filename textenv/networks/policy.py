@@ -86,7 +86,13 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor:
-        """(N, width) → (N, V), with −∞ at the special ids."""
+        """(N, width) → (N, V), with −∞ at the special ids. Any of those that come last may be left off."""
+
+    def all_logits(self, hidden: Tensor) -> Tensor:
+        """The same in float32, with none left off."""
+        logits = self.logits(hidden).float()
+        missing = len(self.special) - logits.shape[-1]
+        return torch.constant_pad_nd(logits, (0, missing), -torch.inf) if missing else logits
 
     def calibrate(self, train: Episodes, validation: Episodes) -> None:
         """Measure whatever the policy needs of real text once pre-training is over."""

@@ -43,6 +43,10 @@ def restored(file: Path, vocabulary: Vocabulary | None) -> Any:
 
     with safe_open(file, "pt") as saved:
         network = json.loads(saved.metadata()["network"], object_hook=build)
+        for name in set(saved.keys()) - _untied(network).keys():  # Tied in a new network, but not in the saved one.
+            owner, _, leaf = name.rpartition(".")
+            tied = network.get_parameter(name)
+            setattr(network.get_submodule(owner), leaf, nn.Parameter(tied.detach().clone(), tied.requires_grad))
         network.load_state_dict({name: saved.get_tensor(name) for name in _untied(network)}, strict=False)
     return network.eval()
 

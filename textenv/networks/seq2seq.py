@@ -21,6 +21,7 @@ class Seq2SeqPolicy(TransformerPolicy):
     """
 
     auto_class = "AutoModelForSeq2SeqLM"
+    sides = ("", "decoder_")
 
     @classmethod
     def from_nothing(
@@ -91,11 +92,8 @@ class Seq2SeqPolicy(TransformerPolicy):
         hidden, cache = self._run(
             encoder_outputs=BaseModelOutput(encoded),
             attention_mask=mask,
-            decoder_inputs_embeds=self._embed(ids) + shift,
+            decoder_inputs_embeds=self._embed(ids, "decoder_") + shift,
             cache=EncoderDecoderCache(cache_of(own), cache_of(cross)),
         )
         after = *tensors_of(cache.self_attention_cache), *tensors_of(cache.cross_attention_cache)
         return hidden[:, -length:], (counts + ids.shape[1], shift, mask, encoded, *after)
-
-    def _probe_inputs(self, ids: Tensor) -> dict[str, Tensor]:
-        return {"input_ids": ids, "decoder_input_ids": ids}

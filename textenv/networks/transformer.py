@@ -1,8 +1,8 @@
 """What Hugging Face models share as policies."""
 
 import inspect
-from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, ClassVar, Self
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from textenv import pretrained
 from textenv.episodes import Episodes
-from textenv.errors import require
+from textenv.errors import InputError, require
 from textenv.layers import linear
 from textenv.networks.goals import Goal
 from textenv.networks.policy import Policy
@@ -25,13 +25,15 @@ class TransformerPolicy(Policy):
     """A transformers language model, with its key-value cache as the state. Caches are padded on the left.
 
     Args:
-        vocabulary: Its tokenizer's. The embeddings are resized to match.
+        vocabulary: Its tokenizer's. The model may have more rows than that, or lack one for the padding.
         model: The model, or its config for one with random weights.
         goal: What its targets mean, if it rewrites sources.
         pretrained: Whether the weights began as a pre-trained model's.
     """
 
     auto_class: ClassVar[str]
+    sides: ClassVar[tuple[str, ...]]
+    """How the names of the model's inputs begin."""
     embedding_scale: Tensor
     precision = "auto"
     episodes_per_batch = 128
@@ -41,13 +43,14 @@ class TransformerPolicy(Policy):
         super().__init__(vocabulary)
         self.model, self.goal, self.pretrained = self._fitted(model), goal, pretrained
         self.config = {"model": self._model_config(), "goal": goal, "pretrained": pretrained}
-        embeddings = self.model.get_input_embeddings()
+        self._centred: tuple[object, Tensor] | None = None
         self.width, self.opening = (
             self.model.get_output_embeddings().weight.shape[1],
             getattr(vocabulary, "opening", []),
         )
+        self.layers = self.to(self.model.device).eval()._probe()
         if goal:
-            typical = embeddings(torch.arange(min(len(vocabulary), 1000))).detach()
+            typical = self._embed(torch.arange(min(len(vocabulary), 1000), device=self.device)).detach()
             self.register_buffer("embedding_scale", typical.std())
             self.target_token = nn.Linear(goal.size, typical.shape[1])
             self.target_shift = nn.Linear(goal.size, typical.shape[1], bias=False)
@@ -56,7 +59,6 @@ class TransformerPolicy(Policy):
             nn.init.zeros_(self.target_shift.weight)
         if pretrained:
             self.freeze_for_rl()
-        self.layers = self.eval()._probe()
 
     def train(self, mode: bool = True) -> Self:
         """Fine-tuning is too short to gain from dropout, which on a CPU would double its cost."""
@@ -69,16 +71,29 @@ class TransformerPolicy(Policy):
 
     def logits(self, hidden: Tensor) -> Tensor:
         head = self.model.get_output_embeddings()
-        bias = torch.where(self.special, -torch.inf, 0.0) + getattr(self.model, "final_logits_bias", [0.0])[0]
+        size = min(len(head.weight), len(self.special))
+        biases = [head.bias, getattr(self.model, "final_logits_bias", None)]
+        bias = sum(
+            (b.flatten()[:size] for b in biases if b is not None), torch.where(self.special[:size], -torch.inf, 0.0)
+        )
+        weight = self._centred_head(head.weight) if self.pretrained and self.precision == "bfloat16" else head.weight
         with self.computing():
-            return linear(hidden, head.weight, bias if head.bias is None else bias + head.bias)
+            return linear(hidden, weight[:size] if size < len(weight) else weight, bias)
+
+    def _centred_head(self, weight: Tensor) -> Tensor:
+        """Less its mean row, which changes no probability. GPT-2's logits are near −100, where bfloat16 is coarse."""
+        version = weight.data_ptr(), weight._version
+        if self._centred is None or self._centred[0] != version:
+            self._centred = version, (weight - weight.mean(0)).detach().bfloat16()
+        return self._centred[1]
 
     @property
     def _gain(self) -> float:
         return _GAIN if self.pretrained else 3.0
 
-    def _embed(self, ids: Tensor) -> Tensor:
-        return self.model.get_input_embeddings()(ids)
+    def _embed(self, ids: Tensor, side: str = "") -> Tensor:
+        embeddings = self.model.get_input_embeddings()
+        return self._input_scales[side] * embeddings(ids.clamp(max=embeddings.num_embeddings - 1))
 
     def _read_sources(self, episodes: Episodes, closed: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The sources' embeddings after the target's token, (B, S, width); their mask; and the targets' shifts.
@@ -109,29 +124,27 @@ class TransformerPolicy(Policy):
         return read[0], cache
 
     def _fitted(self, model: Any) -> Any:
-        model = pretrained.build_model(self.auto_class, model) if isinstance(model, dict) else model
-        if model.get_input_embeddings().num_embeddings != len(self.vocabulary):
-            model.resize_token_embeddings(len(self.vocabulary), mean_resizing=False)
-        return model
+        return pretrained.build_model(self.auto_class, model) if isinstance(model, dict) else model.float()
 
     def _model_config(self) -> dict[str, Any]:
         return pretrained.config_of(self.model)
 
     @torch.no_grad()
     def _probe(self) -> int:
-        """Check that this reading of the model gives the model's own logits, and count its layers."""
-        name = type(self.model).__name__
-        require("cache" in inspect.signature(self.model.forward).parameters, f"{name} has no key-value cache.")
-        inputs = self._probe_inputs(torch.full((1, 2), self.vocabulary.eos_id, device=self.model.device))
-        (hidden, cache), allowed = self._run(**inputs), ~self.to(self.model.device).special
-        same = torch.allclose(
-            self.logits(hidden[0])[:, allowed], self.model(**inputs).logits[0][:, allowed], 1e-3, 1e-2
-        )
-        require(same, f"{name} changes its logits after its output layer, which a policy cannot follow.")
-        return len(cache)
+        """Check that this reading of the model gives the model's own probabilities, and count its layers.
 
-    @abstractmethod
-    def _probe_inputs(self, ids: Tensor) -> dict[str, Tensor]: ...
+        Some models scale the embeddings of ids, but not those that they are handed. That is then done here.
+        """
+        name, ids = type(self.model).__name__, torch.full((1, 2), self.vocabulary.eos_id, device=self.device)
+        require("cache" in inspect.signature(self.model.forward).parameters, f"{name} has no key-value cache.")
+        own = self.model(**{f"{side}input_ids": ids for side in self.sides}).logits[0]
+        for scales in product((1.0, self.width**0.5), repeat=len(self.sides)):
+            self._input_scales = dict(zip(self.sides, scales, strict=True))
+            hidden, cache = self._run(**{f"{side}inputs_embeds": self._embed(ids, side) for side in self.sides})
+            ours = self.logits(hidden[0])
+            if torch.allclose(ours, own[:, : ours.shape[1]].masked_fill(ours.isinf(), -torch.inf), 1e-3, 1e-2):
+                return len(cache)
+        raise InputError(f"{name} changes its logits after its output layer, which a policy cannot follow.")
 
 
 def cache_of(tensors: Sequence[Tensor]) -> Any:

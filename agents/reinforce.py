@@ -126,6 +126,11 @@ class Reinforce(Agent):
             raise InputError("This needs an env. Give one to Reinforce(env, ...) or Reinforce.load(path, env).")
         return self._collector
 
+    def scale_learning_rate(self, factor: float) -> None:
+        """From now on, take steps of this many times the learning rate in `settings`."""
+        for group in self._optimizer.param_groups:
+            group["lr"] = factor * self._optimizer.defaults["lr"]
+
     def learn(self, total_timesteps: int, callback: Callable[[Update], bool | None] | None = None) -> Self:
         """Train for this many more tokens, or until `callback`, which sees each update, returns False."""
         end = self.num_timesteps + total_timesteps

@@ -1,5 +1,6 @@
 """What the recipes that train a rewriting policy share: cross-entropy on pairs, then REINFORCE."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -40,7 +41,7 @@ class RewritingSettings(RecipeSettings):
     or 'lstm'. The default is facebook/bart-base, or 'transformer' on the built-in grammar."""
     reward: str | None = None
     """A reward expression."""
-    rl_steps: int = 200
+    rl_steps: int = 300
     """REINFORCE updates. With 0, the result is the policy from before RL."""
     width: int = 128
     """Of a model that starts from nothing."""
@@ -49,7 +50,7 @@ class RewritingSettings(RecipeSettings):
     128 for a pre-trained model. Longer examples are left out."""
     mle: MleSettings = field(default_factory=lambda: MleSettings(batch_size=32))
     rl: ReinforceSettings = field(
-        default_factory=lambda: ReinforceSettings(batch_size=32, kl=0.03, length_normalized=True)
+        default_factory=lambda: ReinforceSettings(batch_size=32, samples_per_prompt=8, kl=0.03, length_normalized=True)
     )
 
     def __post_init__(self) -> None:
@@ -119,11 +120,20 @@ class Rewriter:
         if not self.phases.once(phase, work_and_save):
             self.policy.load_state_dict(self.run.policy("pretrained").state_dict())
 
-    def reinforce(self, envs: TextVectorEnv, validation: Sequence[Example], judge: Reward) -> None:
-        """L_r. The policy ends with the weights whose greedy rewrites of `validation` earned most from `judge`."""
+    def reinforce(
+        self, envs: TextVectorEnv, validation: Sequence[Example], judge: Reward, settle_after: float = math.inf
+    ) -> None:
+        """L_r. The policy ends with the weights whose greedy rewrites of `validation` earned most from `judge`.
+
+        After `settle_after` updates the learning rate is a quarter, which damps the swings of small batches.
+        """
         settings, start = self.settings, self.requests(spread(validation, _VALIDATION_REWRITES))
         seed = derive_seed(settings.seed, "rl")
         agent = Reinforce(envs, self.policy, settings=settings.rl, seed=seed, device=self.training.device)
+
+        def update(step: int) -> Figures:
+            agent.scale_learning_rate(1 if step < settle_after else 0.25)
+            return agent.update().figures
 
         def validate() -> Figures:
             scores = judge.score(self.rewrite(start))
@@ -134,7 +144,7 @@ class Rewriter:
         self.phases.run(
             "rl",
             settings.rl_steps,
-            lambda step: agent.update().figures,
+            update,
             {"policy": self.policy, "agent": agent},
             best=best,
             from_start=True,

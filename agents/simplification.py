@@ -20,7 +20,7 @@ from textenv.pairs import check_scale, default_estimator, demonstrations, levell
 from textenv.plugins import Reward, parse_reward
 from textenv.runs import Run, RunLike
 
-REWARD, OFFLINE_REWARD = "difficulty + 0.1 * meaning + 0.1 * sari", "difficulty + 0.2 * sari"
+REWARD, OFFLINE_REWARD = "difficulty + 0.03 * meaning + 0.02 * sari", "difficulty + 0.2 * sari"
 _STEPS_TRIED = (1.0, 2.0, 3.0)
 """Multiples of the mean step that the data's own rewrites take."""
 _VALIDATION_SOURCES = 200
@@ -28,7 +28,7 @@ _VALIDATION_SOURCES = 200
 
 @dataclass(frozen=True, kw_only=True)
 class SimplifySettings(RewritingSettings):
-    """How a simplifier is trained. The default reward is 'difficulty + 0.1 * meaning + 0.1 * sari'."""
+    """How a simplifier is trained. The default reward is 'difficulty + 0.03 * meaning + 0.02 * sari'."""
 
     recipe = "simplify"
 
@@ -102,7 +102,7 @@ def train_simplify(
     if settings.rl_steps:
         paid = reward(rewriter.run)
         envs = SimplifyVectorEnv(tokenizer=rewriter.run, data=Corpus(train), reward=paid, device=training.device)
-        rewriter.reinforce(envs, validation, paid)
+        rewriter.reinforce(envs, validation, paid, settle_after=200)
         _choose_step(rewriter, goal, validation, typical_step)
     rewriter.run.save("policy", rewriter.policy)
     return rewriter.run

@@ -48,7 +48,7 @@ class Writer:
 def _steering(run: Run, policy: Policy) -> str:
     offline = run.source == GRAMMAR
     if isinstance(policy.goal, Levels):
-        return "difficulty" if offline else "difficulty + 0.1 * meaning"
+        return "difficulty" if offline else "difficulty + 0.03 * meaning"
     if isinstance(policy.goal, Styles):
         return transfer.OFFLINE_REWARD if offline else transfer.REWARD
     return "guider" if hasattr(policy, "guider") else "discriminator"

@@ -53,7 +53,7 @@ class TransferSettings(RewritingSettings):
 TRANSFER_PRESETS = {
     "stable": TransferSettings(),
     "paper": TransferSettings(
-        model=GUIDED_LSTM, width=256, mle=MleSettings(steps=2000), soft_argmax_steps=800, rl_steps=0
+        model=GUIDED_LSTM, width=256, mle=MleSettings(steps=2000), soft_argmax_steps=600, rl_steps=0
     ),
 }
 """`paper` is section 4 as printed: the guided LSTM, the entropy regulariser and soft-argmax, with no REINFORCE."""

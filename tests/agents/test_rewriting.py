@@ -177,3 +177,9 @@ def test_resuming_never_clears_a_folder_that_is_no_run(pairs, tmp_path):
     (tmp_path / "metrics.jsonl").write_text("mine")
     with pytest.raises(InputError, match="already holds"):
         train_simplify(tmp_path, pairs, resume=True)
+
+
+def test_a_level_far_above_the_sources_is_told_as_one_just_above(simplifier):
+    goal = simplifier.goal()
+    features = goal.features(goal.pose(simplifier.vocabulary, ["a cook."] * 3, [1, 2, 3], 20))
+    assert features[1].tolist() == features[2].tolist() != features[0].tolist()

@@ -81,3 +81,9 @@ def test_the_ablation_prints_a_row_for_each_part(tmp_path, capsys):
     ablate = runpy.run_path(str(ROOT / "scripts/experiments/ablation.py"))["ablate"]
     ablate(tmp_path, data="grammar", lines=20, seeds=(0,), mle_steps=2, adversarial_steps=1, texts=4)
     assert len(capsys.readouterr().out.splitlines()) == 2 + 7 + 1
+
+
+def test_the_formula_orders_the_grammars_pairs(capsys):
+    runpy.run_path(str(ROOT / "scripts/experiments/estimator.py"))["check"]("formula", "grammar", 50)
+    ordered, moved = map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out))
+    assert (ordered > 90, moved) == (True, 0)

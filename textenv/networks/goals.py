@@ -101,9 +101,13 @@ class Levels(Goal):
         return torch.where(levels.isnan(), (self.source_levels(sources) - self.step.item()).clamp(min=self.low), levels)
 
     def features(self, episodes: Episodes) -> Tensor:
-        """The level asked for, and how far that is below the source's: as it is, and levelling off."""
-        unit, targets = (self.high - self.low) / 10, episodes.target_values
-        drop = (self.source_levels(episodes.source_texts).to(targets.device) - targets) / unit
+        """The level asked for, and how far that is below the source's: as it is, and levelling off.
+
+        A level far above the source's is taken as one just above it. No pair teaches more, and a policy would ramble.
+        """
+        unit, sources = (self.high - self.low) / 10, self.source_levels(episodes.source_texts).to(episodes.device)
+        targets = episodes.target_values.minimum(sources + unit)
+        drop = (sources - targets) / unit
         return torch.stack([(targets - (self.low + self.high) / 2) / (4 * unit), drop / 2, drop.tanh()], dim=1)
 
     def describe(self) -> str:

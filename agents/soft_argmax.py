@@ -13,7 +13,8 @@ from textenv.networks import GuidedRewriter, SentenceClassifier
 from textenv.optimization import adamw, descend, schedule
 from textenv.seeding import seeded, seeded_apart
 
-_BATCH, _RATE, _TEMPERATURE = 64, 1e-3, 0.5
+_BATCH, _RATE, _TEMPERATURE = 64, 2e-3, 1.5
+"""At a temperature below 1, a policy that copies well gives the other style's words next to no gradient."""
 _STYLE_WEIGHT, _ENTROPY_WEIGHT = 1.0, 1.0
 _CODE_CLASSIFIER_SHARE = 0.1
 

@@ -10,6 +10,8 @@ from textenv.precision import lowered
 from textenv.states import State
 
 _ROWS_FOR_CONVOLUTION = 96
+_ROWS_FOR_SWAPPING, _WEIGHTS_FOR_SWAPPING = 8, 500_000
+"""oneDNN copies its kernels at each call, so a large weight is better taken as the image, and a few rows as those."""
 _ROWS_FOR_CELL = 24
 """Up to here, one step of the whole-sequence LSTM kernel is mostly its set-up."""
 
@@ -23,11 +25,19 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if inputs.device.type != "meta" and torch.is_autocast_enabled(inputs.device.type):
         return functional.linear(inputs, lowered(weight), bias)
     rows = inputs.numel() // inputs.shape[-1]
-    if not inputs.is_cpu or rows < _ROWS_FOR_CONVOLUTION:
-        return functional.linear(inputs, weight, bias)
-    image = inputs.reshape(1, rows, 1, -1).permute(0, 3, 1, 2)
-    outputs = functional.conv2d(image, weight[:, :, None, None], bias, dilation=2)
-    return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)
+    if inputs.is_cpu and rows >= _ROWS_FOR_CONVOLUTION:
+        return _convolved(inputs.reshape(rows, -1), weight, bias).reshape(*inputs.shape[:-1], -1)
+    if inputs.is_cpu and rows >= _ROWS_FOR_SWAPPING and weight.numel() >= _WEIGHTS_FOR_SWAPPING:
+        outputs = _convolved(weight, inputs.reshape(rows, -1), None).T.contiguous().view(*inputs.shape[:-1], -1)
+        return outputs if bias is None else outputs + bias
+    return functional.linear(inputs, weight, bias)
+
+
+def _convolved(image: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
+    """(N, width) and (M, width) → (N, M)."""
+    pixels = image.reshape(1, len(image), 1, -1).permute(0, 3, 1, 2)
+    outputs = functional.conv2d(pixels, kernels[:, :, None, None], bias, dilation=2)
+    return outputs.permute(0, 2, 3, 1).reshape(len(image), -1)
 
 
 class Linear(nn.Linear):

@@ -73,6 +73,8 @@ def _accelerated(model: Any) -> Any:
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = Linear
+        elif type(module).__name__ == "NewGELUActivation":  # The same function, in one kernel and not eight.
+            module.__class__, module.approximate = nn.GELU, "tanh"
         elif type(module).__name__ == "Conv1D":
             module.__class__ = TransposedLinear
             module.weight.data = module.weight.data.T.contiguous().T

@@ -28,7 +28,7 @@ class Contest:
 
     model: str = "distilbert/distilgpt2"
     classifier: str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    steps: int = 20
+    steps: int = 12
     learning_rate: float = 5e-5
     kl: float = 0.05
     precision: Literal["float32", "bfloat16"] = "float32"
@@ -67,7 +67,7 @@ class Contest:
         return fmean([agent.update().figures["kl"] for _ in range(self.steps)][-5:])
 
     def _theirs(self, reward: Callable[..., Any]) -> float:
-        """Gradient checkpointing, which is on by default and would slow it, is off."""
+        """Activation checkpointing, which is on by default and would slow it, is off."""
         import datasets
         import transformers
         import trl
@@ -84,7 +84,7 @@ class Contest:
                 beta=self.kl,
                 bf16=self.precision == "bfloat16",
                 use_cpu=not transformers.utils.is_torch_cuda_available(),
-                gradient_checkpointing=False,
+                activation_checkpointing=False,
                 disable_dropout=True,
                 logging_steps=1,
                 save_strategy="no",

@@ -10,7 +10,7 @@ from textenv.networks import GuidedPolicy
 
 @pytest.fixture
 def quick(tiny, monkeypatch):
-    monkeypatch.setattr(phases, "_CHECKPOINT_EVERY", 2)
+    monkeypatch.setattr(phases, "CHECKPOINT_EVERY", 2)
     return replace(tiny, width=8, mle=replace(tiny.mle, steps=5), discriminator_steps=5, rl_steps=5)
 
 

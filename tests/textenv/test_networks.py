@@ -169,3 +169,11 @@ def test_bfloat16_gives_nearly_the_same_likelihood(run, corpus):
     exact = policy.log_probs(real, latent := policy.prior(40))
     policy.precision = "bfloat16"
     assert 0 < (policy.log_probs(real, latent) - exact).abs().mean() < 0.02
+
+
+@pytest.mark.parametrize("rows", [1, 12, 200])
+def test_every_route_of_a_linear_layer_gives_the_same(rows):
+    inputs, weight, bias = torch.randn(rows, 1, 500), torch.randn(1001, 500, requires_grad=True), torch.randn(1001)
+    ours, plain = linear(inputs, weight, bias), torch.nn.functional.linear(inputs, weight, bias)
+    gradients = [torch.autograd.grad(each.tanh().sum(), weight) for each in (ours, plain)]
+    torch.testing.assert_close((ours, gradients[0]), (plain, gradients[1]), atol=2e-3, rtol=1e-3)

@@ -137,7 +137,7 @@ class TransformerPolicy(Policy):
         """
         name, ids = type(self.model).__name__, torch.full((1, 2), self.vocabulary.eos_id, device=self.device)
         require("cache" in inspect.signature(self.model.forward).parameters, f"{name} has no key-value cache.")
-        own = self.model(**{f"{side}input_ids": ids for side in self.sides}).logits[0]
+        own = self.model(**{f"{side}input_ids": ids for side in self.sides}, attention_mask=ids >= 0).logits[0]
         for scales in product((1.0, self.width**0.5), repeat=len(self.sides)):
             self._input_scales = dict(zip(self.sides, scales, strict=True))
             hidden, cache = self._run(**{f"{side}inputs_embeds": self._embed(ids, side) for side in self.sides})

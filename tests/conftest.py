@@ -1,4 +1,5 @@
 import os
+import random
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,8 +24,10 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _seeded(monkeypatch):
+    """An agent that is given no seed gets a repeatable one."""
     torch.manual_seed(0)
+    monkeypatch.setattr("secrets.randbits", random.Random(0).getrandbits)
 
 
 @pytest.fixture(scope="session")

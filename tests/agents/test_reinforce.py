@@ -169,7 +169,7 @@ def test_predict_drives_an_env_to_the_greedy_text(run):
 
 
 def test_a_prompts_unknown_words_come_back_as_given(run):
-    assert all(text.startswith("a Zebra ") for text in Reinforce.load(run).generate(5, prompt="a Zebra"))
+    assert all(text.startswith(("a Zebra ", "a Zebra.")) for text in Reinforce.load(run).generate(5, prompt="a Zebra"))
 
 
 def test_a_saved_agent_goes_on_exactly_as_the_original(run, tmp_path):

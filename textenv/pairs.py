@@ -10,6 +10,7 @@ from textenv.data import Example
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks import Estimator, Goal, Readability
+from textenv.rows import Rows
 from textenv.vocabulary import Vocabulary
 
 _EXAMPLES_COMPARED = 300
@@ -21,11 +22,11 @@ def fitting(vocabulary: Vocabulary, examples: Sequence[Example], max_length: int
     return [example for example, length in zip(examples, lengths, strict=True) if length < max_length]
 
 
-def token_counts(vocabulary: Vocabulary, examples: Sequence[Example]) -> list[int]:
+def token_counts(vocabulary: Vocabulary, examples: Sequence[Example]) -> np.ndarray:
     """Of each example's text or source, whichever is longer."""
-    texts = vocabulary.encode_all([example.text for example in examples])
-    sources = vocabulary.encode_all([example.source for example in examples])
-    return [max(len(text), len(source)) for text, source in zip(texts, sources, strict=True)]
+    texts = Rows.of(vocabulary, [example.text for example in examples])
+    sources = Rows.of(vocabulary, [example.source for example in examples])
+    return np.maximum(texts.lengths, sources.lengths)
 
 
 def requests(vocabulary: Vocabulary, goal: Goal, pairs: Sequence[Example], max_length: int) -> Episodes:

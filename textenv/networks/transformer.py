@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from textenv import pretrained
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.layers import linear
 from textenv.networks.goals import Goal
 from textenv.networks.policy import Policy
+from textenv.pretrained import build_model, config_of
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
 
@@ -41,8 +41,9 @@ class TransformerPolicy(Policy):
 
     def __init__(self, vocabulary: Vocabulary, model: Any, goal: Goal | None = None, pretrained: bool = True) -> None:
         super().__init__(vocabulary)
-        self.model, self.goal, self.pretrained = self._fitted(model), goal, pretrained
-        self.config = {"model": self._model_config(), "goal": goal, "pretrained": pretrained}
+        self.model = build_model(self.auto_class, model) if isinstance(model, dict) else model.float()
+        self.goal, self.pretrained = goal, pretrained
+        self.config = {"model": config_of(self.model), "goal": goal, "pretrained": pretrained}
         self._centred: tuple[object, Tensor] | None = None
         self.width, self.opening = (
             self.model.get_output_embeddings().weight.shape[1],
@@ -122,12 +123,6 @@ class TransformerPolicy(Policy):
         with self.model.get_output_embeddings().register_forward_pre_hook(divert), self.computing():
             cache = self.model(**inputs, use_cache=True).cache
         return read[0], cache
-
-    def _fitted(self, model: Any) -> Any:
-        return pretrained.build_model(self.auto_class, model) if isinstance(model, dict) else model.float()
-
-    def _model_config(self) -> dict[str, Any]:
-        return pretrained.config_of(self.model)
 
     @torch.no_grad()
     def _probe(self) -> int:

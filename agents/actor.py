@@ -1,14 +1,17 @@
-"""A policy that answers observations."""
+"""Answering observations, with a policy alone or with a planner."""
 
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from textenv.agents.planning import Planner, Standing
 from textenv.decoding import next_tokens, read
 from textenv.episodes import Episodes, Observations
 from textenv.networks import Policy
-from textenv.states import State, put_rows
+from textenv.plugins import Chunk
+from textenv.products import unchanging_weights
+from textenv.states import State, put_rows, take_rows
 
 
 class Actor:
@@ -62,3 +65,45 @@ class Actor:
             self.latent = self.latent.index_copy(0, fresh, latent)
             self._state = put_rows(self._state, fresh, read(policy, now[fresh], latent)[1])
         return policy.inputs(now.ids).gather(1, now.lengths[:, None])[:, 0], fresh
+
+
+class PlanningActor(Actor):
+    """Follows a planner's plans, and plans again for each row that has used up its stride or left its plan."""
+
+    def __init__(self, planner: Planner, generator: torch.Generator | None = None) -> None:
+        super().__init__(planner.policy, generator)
+        self._planner = planner
+        self._dense: tuple[State, ...] = ()
+        self._plans = self._committed = torch.empty(0)
+
+    @torch.no_grad()
+    @unchanging_weights()
+    def act(self, observations: Observations, temperature: float = 1.0) -> Tensor:
+        """`temperature` is that of the proposals."""
+        tokens, fresh = self._observe(observations, draw_latents=temperature > 0)
+        hidden, self._state = self.policy(tokens[:, None], self._state)
+        seen, planner = self.seen, self._planner
+        self._carry(fresh, hidden[:, 0])
+        if len(due := torch.nonzero(~seen.ended & (self._committed <= seen.lengths))[:, 0]):
+            now = Standing(seen, hidden[:, 0], self._state, self._dense, self._plans).rows(due)
+            self._plans[due], sums = planner.plan(now, temperature, self.generator)
+            planner.check(sums)
+            self._committed[due] = now.episodes.lengths + (planner.settings.stride or 1)
+        planned = self._plans.gather(1, seen.lengths.clamp(max=seen.width - 1)[:, None])[:, 0]
+        return planned.masked_fill(seen.ended, self.policy.vocabulary.eos_id)
+
+    def _carry(self, fresh: Tensor, hidden: Tensor) -> None:
+        """Bring each dense state up to date with the observations, and forget any plan that they have left."""
+        seen, planner = self.seen, self._planner
+        if len(fresh) == len(seen):
+            new = planner.begin(seen, hidden, self._state)
+            self._dense, self._plans, self._committed = new.dense, new.plans.clone(), seen.lengths.clone()
+            return
+        newest = (seen.lengths[:, None] - 1).clamp(min=0)
+        _, self._dense = planner.read_on(Chunk(seen, seen.ids.gather(1, newest), newest), self._dense)
+        left = (seen.ids != self._plans).gather(1, newest)[:, 0].index_fill(0, fresh, True)
+        self._plans[left], self._committed[left] = seen.ids[left], 0
+        if len(fresh):
+            new = planner.begin(seen[fresh], hidden[fresh], take_rows(self._state, fresh))
+            self._dense = tuple(put_rows(old, fresh, state) for old, state in zip(self._dense, new.dense, strict=True))
+            self._plans[fresh] = new.plans

@@ -1,11 +1,13 @@
 """Model-predictive control: plan a few tokens ahead, commit to one, and plan again."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Any, Self
 
 import torch
 
 from textenv import distributed
+from textenv.agents.actor import PlanningActor
 from textenv.agents.agent import Agent, settled, starting_policy
 from textenv.agents.collection import AnyEnv, Collector, tasks_of
 from textenv.agents.planning import MpcSettings, Planner
@@ -19,7 +21,7 @@ from textenv.loading import run_of
 from textenv.networks import Levels, Policy, PrefixValue
 from textenv.optimization import descend
 from textenv.plugins import RewardLike, as_reward, parse_reward
-from textenv.precision import unchanging_weights
+from textenv.products import unchanging_weights
 from textenv.rewards import GuiderMatching
 from textenv.runs import Run, RunLike
 from textenv.seeding import derive_seed, seed_or_random, seeded
@@ -75,18 +77,12 @@ class GuiderMPC(Agent):
         super().__init__(network, limits.max_length, seed, device or (agent.device if agent else "auto"))
 
     def forget(self) -> None:
-        self._actor = self._planner(self._generator)
+        self._actor = PlanningActor(self._planner(), self._generator)
 
     @unchanging_weights()
     def write(self, start: Episodes, temperature: float, generator: torch.Generator | None = None) -> Episodes:
-        def finish(episodes: Episodes) -> Episodes:
-            planner = self._planner(generator or self._generator)
-            while len(live := torch.nonzero(~episodes.ended)[:, 0]):
-                actions = planner.act(episodes.observations(), temperature)
-                episodes.ids[live, episodes.lengths[live]] = actions[live]
-                episodes.lengths[live] += 1
-            return episodes
-
+        self.policy.check_episodes(start)
+        finish = partial(self._planner().write, temperature=temperature, generator=generator or self._generator)
         return in_batches(
             finish, start, max(1, 2 * self.policy.episodes_per_batch // self.settings.candidates), self.device
         )
@@ -120,8 +116,8 @@ class GuiderMPC(Agent):
         estimates, _ = self.value(episodes.ids, self.value.start(episodes))
         descend(self._optimizer, ((estimates - to_come) * unfinished).square().mean(), max_norm=1.0)
 
-    def _planner(self, generator: torch.Generator) -> Planner:
-        return Planner(self.policy, self.reward, self.settings, self.value, generator)
+    def _planner(self) -> Planner:
+        return Planner(self.policy, self.reward, self.settings, self.value)
 
     def save(self, path: PathArgument, *, overwrite: bool = False) -> None:
         """Write the policy, the settings and any learned value to a run folder. The reward is not saved."""

@@ -1,20 +1,21 @@
-"""Choosing a token by trying out what could follow it."""
+"""Choosing tokens by trying out what could follow them."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from textenv.agents.actor import Actor
-from textenv.decoding import decode, draw
-from textenv.episodes import Episodes, Observations
+from textenv.decoding import STEPS_BETWEEN_WAITS, choose, decode, read
+from textenv.drawing import Chance, draw, uniforms
+from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks import Policy, PrefixValue
 from textenv.plugins import Chunk, DenseReward, Reward
-from textenv.plugins.base import Composition, Plugin
-from textenv.plugins.stepping import DenseStates
+from textenv.plugins.base import Composition
+from textenv.plugins.stepping import after_prompts
+from textenv.plugins.terms import Term
 from textenv.states import State, take_rows
 
 
@@ -45,11 +46,167 @@ class MpcSettings:
         )
 
 
-def _split(reward: Reward) -> tuple[Reward | None, Reward | None]:
-    """The terms that pay at each step, and those that pay only at the end."""
-    parts = (tuple(term for term in reward.expanded() if term.deferred == deferred) for deferred in (False, True))
-    immediate, deferred = (Composition(terms) if terms else None for terms in parts)
-    return immediate, deferred
+class Standing(NamedTuple):
+    """Where B episodes stand, once the policy and the dense plug-ins have read all that they hold.
+
+    Attributes:
+        episodes: The text so far.
+        hidden: (B, width) what the policy predicts the next token from.
+        state: The policy's.
+        dense: Each dense plug-in's state.
+        plans: (B, T) the text with the continuation that was last chosen.
+    """
+
+    episodes: Episodes
+    hidden: Tensor
+    state: State
+    dense: tuple[State, ...]
+    plans: Tensor
+
+    def rows(self, rows: Tensor) -> "Standing":
+        dense = tuple(take_rows(state, rows) for state in self.dense)
+        return Standing(self.episodes[rows], self.hidden[rows], take_rows(self.state, rows), dense, self.plans[rows])
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Proposes K continuations of each episode, scores them, and commits to one's first tokens.
+
+    A continuation's score is its dense reward over the horizon, plus `value`'s estimate of all that is still to be
+    paid. With no `value`, it is rolled to its end and the terminal terms are added. The env's return is the aim, so
+    nothing is discounted.
+    """
+
+    policy: Policy
+    reward: Reward
+    settings: MpcSettings
+    value: PrefixValue | None
+
+    @cached_property
+    def plugins(self) -> list[DenseReward]:
+        """Those whose states a `Standing` has."""
+        paying = Composition(self._immediate).plugins
+        return [
+            *(p for p in paying if isinstance(p, DenseReward)),
+            *([_ValueOfPrefix(self.value)] if self.value else []),
+        ]
+
+    @torch.no_grad()
+    def write(self, start: Episodes, temperature: float, generator: torch.Generator | None) -> Episodes:
+        """Finish a batch. Only a terminal term, which reads whole texts, makes each plan wait for the device."""
+        policy, settings, stride = self.policy, self.settings, self.settings.stride or 1
+        tokens, state = read(policy, start, policy.prior(len(start), generator) * (temperature > 0))
+        hidden, state = policy(tokens[:, None], state)
+        now = self.begin(start, hidden[:, 0], state)
+        ids, lengths, rows = start.ids.clone(), start.lengths.clone(), torch.arange(len(start), device=start.device)
+        sums = torch.zeros(len(self.plugins), device=start.device)
+        for plan in range(1, start.width + 1):
+            if policy.replays and not self._deferred:
+                chance = uniforms(generator, start.device, settings.horizon + 1, len(rows), settings.candidates)
+                now, seen = policy.replayer(Planner._advance, self, now, temperature, chance)
+            else:
+                now, seen = self._advance(now, temperature, generator)
+            sums += seen
+            last = plan * stride >= start.width
+            if last or start.ids.is_cpu or self._deferred or plan * stride % STEPS_BETWEEN_WAITS < stride:
+                self.check(sums)
+                ids[rows], lengths[rows] = now.episodes.ids, now.episodes.lengths
+                if not len(going := torch.nonzero(~now.episodes.ended)[:, 0]):
+                    break
+                if len(going) < len(rows) and not policy.replays:
+                    rows, now = rows[going], now.rows(going)
+        return replace(start, ids=ids, lengths=lengths)
+
+    def begin(self, start: Episodes, hidden: Tensor, state: State) -> Standing:
+        """For episodes that hold only their prompts. When maximising, the first plan is the greedy continuation."""
+        now = Standing(start, hidden, state, tuple(after_prompts(p, start) for p in self.plugins), start.ids)
+        return now._replace(plans=self._continuations(now, 1, 0.0, None, None).ids) if self._maximises else now
+
+    def plan(self, now: Standing, temperature: float, chance: Chance) -> tuple[Tensor, Tensor]:
+        """The (B, T) pick of K continuations each, and for `check`, the sum of all that each plug-in gave.
+
+        `temperature` is that of the proposals. Numbers that were drawn beforehand are (horizon + 1, B, K, 2).
+        """
+        count, episodes, forced = self.settings.candidates, now.episodes, None
+        rows = torch.arange(len(episodes) * count, device=episodes.device) // count
+        if self._maximises:  # The best continuation so far stays in the running.
+            forced = now.plans.gather(1, _ahead(episodes, self._steps(episodes)))[rows]
+            others = torch.arange(len(rows), device=rows.device) % count > 0
+            forced = forced.masked_fill(others[:, None], self.policy.vocabulary.pad_id)
+        futures = self._continuations(now, count, temperature, chance, forced)
+        scores, sums = self._score(now, rows, futures)
+        chance = chance[-1, :, :1] if isinstance(chance, Tensor) else chance
+        chosen = draw(scores.view(-1, count), self.settings.softness or 0.0, chance)
+        return futures.ids.view(len(episodes), count, -1).take_along_dim(chosen[..., None], dim=1)[:, 0], sums
+
+    def check(self, sums: Tensor) -> None:
+        """Name any plug-in that gave NaN or infinity."""
+        for plugin, total in zip(self.plugins, sums.tolist(), strict=True):
+            plugin.check_finite(total)
+
+    def read_on(self, chunk: Chunk, dense: tuple[State, ...]) -> tuple[list[Tensor], tuple[State, ...]]:
+        """Each dense plug-in's values for `chunk`, and their states after it."""
+        results = [plugin.shaped_advance(chunk, state) for plugin, state in zip(self.plugins, dense, strict=True)]
+        return [values for values, _ in results], tuple(state for _, state in results)
+
+    def _advance(self, now: Standing, temperature: float, chance: Chance) -> tuple[Standing, Tensor]:
+        """Plan, and commit to `stride` tokens."""
+        plans, sums = self.plan(now, temperature, chance)
+        positions = _ahead(now.episodes, self.settings.stride or 1)
+        tokens = plans.gather(1, positions)
+        episodes = now.episodes.extended(tokens)
+        hidden, state = self.policy(tokens, now.state)
+        _, dense = self.read_on(Chunk(episodes, tokens, positions), now.dense)
+        return Standing(episodes, hidden[:, -1], state, dense, plans), sums
+
+    def _continuations(
+        self, now: Standing, count: int, temperature: float, chance: Chance, forced: Tensor | None
+    ) -> Episodes:
+        """`count` for each episode. They share the logits of their first token."""
+        first, rest = (chance[0], chance[1:].flatten(1, 2)[:, :, None]) if isinstance(chance, Tensor) else (chance,) * 2
+        tokens = choose(self.policy, now.hidden, temperature, first, count).flatten()
+        if forced is not None:
+            tokens, forced = tokens.where(forced[:, 0] == self.policy.vocabulary.pad_id, forced[:, 0]), forced[:, 1:]
+        rows = torch.arange(len(tokens), device=tokens.device) // count
+        begun, state, steps = now.episodes[rows].extended(tokens[:, None]), take_rows(now.state, rows), self._steps
+        return decode(self.policy, begun, tokens, state, steps(begun) - 1, forced, temperature, rest)
+
+    def _score(self, now: Standing, rows: Tensor, futures: Episodes) -> tuple[Tensor, Tensor]:
+        """The score of each continuation, whose episode is in `rows`, and the sum of each plug-in's values."""
+        horizon, lengths = self.settings.horizon, now.episodes.lengths[rows, None]
+        within = lengths + torch.arange(horizon, device=rows.device) < futures.lengths[:, None]
+        positions = _ahead(now.episodes, horizon)[rows]
+        chunk = Chunk(futures, futures.ids.gather(1, positions), positions)
+        values, _ = self.read_on(chunk, tuple(take_rows(state, rows) for state in now.dense))
+        scores = values[-1][:, -1] * ~futures.ended if self.value else torch.zeros(len(rows), device=rows.device)
+        if self._deferred and len(ended := torch.nonzero(futures.ended & within[:, 0])[:, 0]):
+            scores[ended] = self._deferred.score(futures[ended].trimmed()).total
+        for term in self._immediate:
+            scores += (term.value(dict(zip(self.plugins, values, strict=True))) * within).sum(1)
+        return scores, torch.stack([each.sum() for each in values]) if values else scores[:0]
+
+    def _steps(self, episodes: Episodes) -> int:
+        return episodes.width if self._deferred and not self.value else self.settings.horizon
+
+    @cached_property
+    def _immediate(self) -> tuple[Term, ...]:
+        """The terms that pay at each step."""
+        return tuple(term for term in self.reward.expanded() if not term.deferred)
+
+    @cached_property
+    def _deferred(self) -> Reward | None:
+        """Those that pay only at the end."""
+        terms = tuple(term for term in self.reward.expanded() if term.deferred)
+        return Composition(terms) if terms else None
+
+    @property
+    def _maximises(self) -> bool:
+        return not self.settings.softness and self.settings.candidates > 1
+
+
+def _ahead(episodes: Episodes, count: int) -> Tensor:
+    """(B, count) the columns of each row's next tokens, which stop at the last."""
+    return (episodes.lengths[:, None] + torch.arange(count, device=episodes.device)).clamp(max=episodes.width - 1)
 
 
 class _ValueOfPrefix(DenseReward):
@@ -65,92 +222,3 @@ class _ValueOfPrefix(DenseReward):
 
     def advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
         return self._network(chunk.ids, state)
-
-
-class Planner(Actor):
-    """An actor that proposes K continuations of each episode, scores them, and commits to one's first tokens.
-
-    A continuation's score is its dense reward over the horizon, plus `value`'s estimate of all that is still to be
-    paid. With no `value`, it is rolled to its end and the terminal terms are added. The env's return is the aim, so
-    nothing is discounted.
-    """
-
-    def __init__(
-        self,
-        policy: Policy,
-        reward: Reward,
-        settings: MpcSettings,
-        value: PrefixValue | None,
-        generator: torch.Generator | None,
-    ) -> None:
-        super().__init__(policy, generator)
-        self._settings, self._value = settings, _ValueOfPrefix(value) if value else None
-        self._immediate, self._deferred = _split(reward)
-        self._plugins: list[Plugin] = [
-            *(self._immediate.plugins if self._immediate else ()),
-            *filter(None, [self._value]),
-        ]
-        self._dense = DenseStates([], self.seen)
-        self._plans = self._committed = torch.empty(0)
-
-    @torch.no_grad()
-    def act(self, observations: Observations, temperature: float = 1.0) -> Tensor:
-        """`temperature` is that of the proposals."""
-        tokens, fresh = self._observe(observations, draw_latents=temperature > 0)
-        self._carry(fresh)
-        seen = self.seen
-        due = torch.nonzero(~seen.ended & (self._committed <= seen.lengths))[:, 0]
-        if len(due):
-            self._plan(due, tokens, temperature)
-        _, self._state = self.policy(tokens[:, None], self._state)
-        planned = self._plans.gather(1, seen.lengths.clamp(max=seen.width - 1)[:, None])[:, 0]
-        return planned.masked_fill(seen.ended, self.policy.vocabulary.eos_id)
-
-    def _carry(self, fresh: Tensor) -> None:
-        """Bring each dense state up to date with the observations, and forget any plan that they have left."""
-        seen = self.seen
-        if len(fresh) == len(seen):
-            self._dense = DenseStates(self._plugins, seen)
-            self._plans, self._committed = seen.ids.clone(), seen.lengths.clone()
-            return
-        newest = (seen.lengths[:, None] - 1).clamp(min=0)
-        self._dense.advance(Chunk(seen, seen.ids.gather(1, newest), newest))
-        if len(fresh):
-            self._dense.restart(fresh, seen[fresh])
-        left = (seen.ids != self._plans).gather(1, newest)[:, 0].index_fill(0, fresh, True)
-        self._plans[left], self._committed[left] = seen.ids[left], 0
-
-    def _plan(self, due: Tensor, tokens: Tensor, temperature: float) -> None:
-        """Replace the plans of the rows in `due` with the pick of K continuations each."""
-        count, softness, now = self._settings.candidates, self._settings.softness or 0.0, self.seen[due]
-        rows, forced = due.repeat_interleave(count), None
-        steps = now.width if self._deferred and not self._value else self._settings.horizon
-        write = partial(decode, self.policy, steps=steps, generator=self.generator)
-        if softness == 0 and count > 1:
-            # When maximising, the best continuation so far stays in the running. At first, that is the greedy one.
-            if len(new := due[now.lengths == now.prompt_lengths]):
-                self._plans[new] = write(self.seen[new], tokens[new], take_rows(self._state, new), temperature=0).ids
-            forced = torch.full_like(self._plans[rows], self.policy.vocabulary.pad_id)
-            forced[::count] = self._plans[due]
-        starts = self.seen[rows], tokens[rows], take_rows(self._state, rows)
-        futures = write(*starts, forced=forced, temperature=temperature)
-        chosen = draw(self._score(rows, futures).view(-1, count), softness, self.generator)[:, 0]
-        self._plans[due] = futures.ids[chosen + count * torch.arange(len(due), device=due.device)]
-        self._committed[due] = now.lengths + (self._settings.stride or 1)
-
-    def _score(self, rows: Tensor, futures: Episodes) -> Tensor:
-        """(len(rows),) the score of each continuation."""
-        offsets = torch.arange(self._settings.horizon, device=rows.device)
-        positions = self.seen.lengths[rows, None] + offsets
-        within = positions < futures.lengths[:, None]
-        positions = positions.clamp(max=futures.width - 1)
-        values = self._dense.try_out(rows, Chunk(futures, futures.ids.gather(1, positions), positions))
-        scores = (
-            values[self._value][:, -1] * ~futures.ended if self._value else torch.zeros(len(rows), device=rows.device)
-        )
-        ended = torch.nonzero(futures.ended)[:, 0]
-        if self._deferred and len(ended):
-            scores[ended] = self._deferred.score(futures[ended].trimmed()).total
-        for term in self._immediate.expanded() if self._immediate else ():
-            scores += (term.value(values) * within).sum(1)
-        return scores

@@ -83,7 +83,7 @@ class Reinforce(Agent):
         settings: How to learn. Any field can also be given as a keyword.
         seed: Makes learning and sampling repeat.
         device: `"auto"` is CUDA when there is one.
-        precision: Of the policy's matrix products. The default is float32 for an LSTM and `"auto"` otherwise.
+        precision: Of the policy's matrix products. The default is `"auto"`, or float32 for a run trained so.
 
     Attributes:
         num_timesteps: Tokens written in training so far.
@@ -252,7 +252,7 @@ class Reinforce(Agent):
         state = Run(path).state().get("reinforce")
         if state is None:
             return cls(env, path, device=device, **overrides)
-        saved = {**state["settings"], "seed": state["seed"], "precision": state.get("precision")}
+        saved = {**state["settings"], "seed": state["seed"], "precision": state.get("precision", "float32")}
         agent = cls(env, path, device=device, **saved | overrides)
         agent.load_state_dict(state)
         return agent

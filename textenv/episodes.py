@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 
 from textenv.errors import InputError, require
 from textenv.rows import Rows
@@ -105,6 +106,17 @@ class Episodes:
     def aimed_at(self, targets: Tensor) -> Self:
         return replace(self, targets=targets.to(self.device))
 
+    def extended(self, tokens: Tensor) -> Self:
+        """With (B, L) more tokens: as many of each row's as it has room for, up to and with the first end token."""
+        if not tokens.shape[1]:
+            return self
+        before_end = ((tokens == self.vocabulary.eos_id).cumsum(1) == 0).sum(1)
+        counts = (before_end + 1).clamp(max=tokens.shape[1]).minimum(self.room)
+        offsets = self.positions - self.lengths[:, None]
+        new = tokens.gather(1, offsets.clamp(0, tokens.shape[1] - 1))
+        ids = torch.where((offsets >= 0) & (offsets < counts[:, None]), new, self.ids)
+        return replace(self, ids=ids, lengths=self.lengths + counts)
+
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         """The fields that have a row for each episode, in order."""
@@ -146,11 +158,12 @@ class Episodes:
     def buckets(self) -> list[tuple[Tensor, Self]]:
         """Trimmed batches of like length, each with its rows here. A network then spends about half as much on padding.
 
-        Lengths have a long tail, so the longest sixth are set apart. A GPU is better off with one batch.
+        Where lengths have a long tail, the longest sixth are set apart. A GPU is better off with one batch.
         """
         if not self.ids.is_cpu or len(self) < _FEWEST_TO_SORT:
             return [(torch.arange(len(self), device=self.device), self.trimmed())]
-        parts = self.lengths.argsort(stable=True).tensor_split([len(self) * 5 // 6])
+        alike = self.lengths.sum() > 0.7 * len(self) * self.lengths.max()
+        parts = self.lengths.argsort(stable=True).tensor_split([] if alike else [len(self) * 5 // 6])
         return [(rows, self[rows].trimmed()) for part in parts for rows in part.split(_MOST_IN_BUCKET)]
 
     def per_token(self, compute: Callable[[Tensor, Self], Tensor]) -> Tensor:
@@ -195,6 +208,11 @@ class Episodes:
         return (self.text_lengths < self.lengths) | (self.lengths == self.width)
 
     @property
+    def room(self) -> Tensor:
+        """(B,) how many more tokens each row may take."""
+        return (self.width - self.lengths) * (self.text_lengths == self.lengths)
+
+    @property
     def source_ids(self) -> Tensor:
         if self.sources is None:
             raise InputError("These episodes have no source. Use Simplify-v0 or Transfer-v0, or give source=.")
@@ -235,6 +253,11 @@ class Episodes:
     def _parts(self) -> list[tuple[list[int], list[int]]]:
         rows = zip(self.ids.tolist(), self.prompt_lengths.tolist(), self.lengths.tolist(), strict=True)
         return [(ids[:start], ids[start:end]) for ids, start, end in rows]
+
+
+register_pytree_node(
+    Episodes, lambda e: (list(e.tensors), e.vocabulary), lambda tensors, words: Episodes(words, *tensors)
+)
 
 
 def _tensor(values: np.ndarray | Tensor) -> Tensor:

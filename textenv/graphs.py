@@ -1,40 +1,60 @@
-"""Replaying a decoding step as a CUDA graph, which launches all of its kernels in one call."""
+"""CUDA graphs, which launch all the kernels of a function in one call."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from textenv.states import State
+Result = TypeVar("Result")
+_GRAPHS_KEPT = 8
 
 
-class Replayed:
-    """A function from tensors to tensors that is recorded once for each set of shapes and constants.
+class _Recording(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    outputs: Any
 
-    It must draw no random numbers and never wait for the device. Weights that it reads must be changed in place.
+
+class Replayer:
+    """Calls functions by replaying them. Each is recorded once for each set of shapes and other arguments.
+
+    Arguments and results may be nested tuples. A function must draw no random numbers and never wait for the device,
+    and the weights that it reads must stay where they are.
     """
 
-    def __init__(self, function: Callable[..., State]) -> None:
-        self._function = function
-        self._graphs: dict[tuple[Any, ...], tuple[torch.cuda.CUDAGraph, State, State]] = {}
+    def __init__(self) -> None:
+        self._recordings: dict[tuple[Any, ...], _Recording] = {}
 
-    def __call__(self, *inputs: Tensor, **constants: Any) -> State:
-        key = (*((tensor.shape, tensor.dtype) for tensor in inputs), *constants.items())
-        if key not in self._graphs:
-            self._graphs[key] = self._record(tuple(tensor.clone() for tensor in inputs), constants)
-        graph, fixed_inputs, fixed_outputs = self._graphs[key]
-        torch._foreach_copy_(fixed_inputs, inputs)
+    def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        leaves = tree_leaves(arguments)
+        key = function, *((leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+        recording = self._recordings.pop(key) if key in self._recordings else _record(function, arguments)
+        graph, inputs, outputs = self._recordings[key] = recording
+        if len(self._recordings) > _GRAPHS_KEPT:
+            del self._recordings[next(iter(self._recordings))]
+        torch._foreach_copy_(inputs, _tensors(leaves))
         graph.replay()
-        return tuple(tensor.clone() for tensor in fixed_outputs)
+        return tree_map_only(Tensor, torch.clone, outputs)
 
-    def _record(self, inputs: State, constants: dict[str, Any]) -> tuple[torch.cuda.CUDAGraph, State, State]:
-        """The first call, in which libraries set themselves up, must be on a side stream and not recorded."""
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            self._function(*inputs, **constants)
-        torch.cuda.current_stream().wait_stream(stream)
-        with torch.cuda.graph(graph):
-            outputs = self._function(*inputs, **constants)
-        return graph, inputs, outputs
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy of a network has other weights, so it starts with no recordings."""
+        return type(self), ()
+
+
+def _record(function: Callable[..., Any], arguments: tuple[Any, ...]) -> _Recording:
+    """The first call, in which libraries set themselves up, must be on a side stream and not recorded."""
+    arguments = tree_map_only(Tensor, lambda tensor: tensor.clone(memory_format=torch.contiguous_format), arguments)
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        function(*arguments)
+    torch.cuda.current_stream().wait_stream(stream)
+    with torch.cuda.graph(graph):
+        outputs = function(*arguments)
+    return _Recording(graph, _tensors(tree_leaves(arguments)), outputs)
+
+
+def _tensors(leaves: list[Any]) -> list[Tensor]:
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]

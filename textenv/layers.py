@@ -4,40 +4,12 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from textenv.precision import lowered
+from textenv.products import linear
 from textenv.states import State
 
-_ROWS_FOR_CONVOLUTION = 96
-_ROWS_FOR_SWAPPING, _WEIGHTS_FOR_SWAPPING = 8, 500_000
-"""oneDNN copies its kernels at each call, so a large weight is better taken as the image, and a few rows as those."""
 _ROWS_FOR_CELL = 24
-"""Up to here, one step of the whole-sequence LSTM kernel is mostly its set-up."""
-
-
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`functional.linear`, as a 1 × 1 convolution when there are many rows on a CPU.
-
-    PyTorch gives matrix products to MKL and convolutions to oneDNN, and only oneDNN uses AVX-512 on AMD processors.
-    The dilation changes no value: without it, a single thread would not get oneDNN. bfloat16 products always do.
-    """
-    if inputs.device.type != "meta" and torch.is_autocast_enabled(inputs.device.type):
-        return functional.linear(inputs, lowered(weight), bias)
-    rows = inputs.numel() // inputs.shape[-1]
-    if inputs.is_cpu and rows >= _ROWS_FOR_CONVOLUTION:
-        return _convolved(inputs.reshape(rows, -1), weight, bias).reshape(*inputs.shape[:-1], -1)
-    if inputs.is_cpu and rows >= _ROWS_FOR_SWAPPING and weight.numel() >= _WEIGHTS_FOR_SWAPPING:
-        outputs = _convolved(weight, inputs.reshape(rows, -1), None).T.contiguous().view(*inputs.shape[:-1], -1)
-        return outputs if bias is None else outputs + bias
-    return functional.linear(inputs, weight, bias)
-
-
-def _convolved(image: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
-    """(N, width) and (M, width) → (N, M)."""
-    pixels = image.reshape(1, len(image), 1, -1).permute(0, 3, 1, 2)
-    outputs = functional.conv2d(pixels, kernels[:, :, None, None], bias, dilation=2)
-    return outputs.permute(0, 2, 3, 1).reshape(len(image), -1)
+"""Up to here, one step on a CPU of the whole-sequence LSTM kernel is mostly its set-up."""
 
 
 class Linear(nn.Linear):
@@ -70,8 +42,8 @@ class Recurrence(nn.Module):
 
     def forward(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
         """(B, L, inputs) and two of (B, width) → (B, L, width) and the state after them."""
-        if inputs.shape[1] == 1 and len(inputs) <= _ROWS_FOR_CELL:
-            hidden, cell = torch.lstm_cell(inputs[:, 0], state, *self.lstm.parameters())
+        if inputs.shape[1] == 1 and (len(inputs) <= _ROWS_FOR_CELL or not inputs.is_cpu):
+            hidden, cell = torch.lstm_cell(inputs[:, 0], state, *self.lstm.all_weights[0])
             return hidden[:, None], (hidden, cell)
         outputs, (hidden, cell) = self.lstm(inputs, tuple(part[None].contiguous() for part in state))
         return outputs, (hidden[0], cell[0])

@@ -1,19 +1,15 @@
 """How many bits a network computes with. Weights, gradients and rewards are always float32."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Literal, get_args
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from textenv.errors import require
 
 Precision = Literal["auto", "float32", "bfloat16"]
 _FEWEST_WEIGHTS = 1_000_000
 """A smaller network spends more on converting its numbers than it saves on multiplying them."""
-_LOWERED: ContextVar[dict[Tensor, Tensor] | None] = ContextVar("lowered", default=None)
 
 
 def resolve_precision(precision: Precision, network: nn.Module) -> Precision:
@@ -29,27 +25,6 @@ def resolve_precision(precision: Precision, network: nn.Module) -> Precision:
 def computing(precision: Precision, device: torch.device) -> torch.autocast:
     """The context in which matrix products have `precision`."""
     return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled=precision == "bfloat16")
-
-
-@contextmanager
-def unchanging_weights() -> Iterator[None]:
-    """A promise that no weight changes in here, so that `lowered` need convert each only once."""
-    token = _LOWERED.set({} if (known := _LOWERED.get()) is None else known)
-    try:
-        yield
-    finally:
-        _LOWERED.reset(token)
-
-
-def lowered(weight: Tensor) -> Tensor:
-    """`weight` for use under autocast, which would convert one that takes no gradient again at every token."""
-    known = _LOWERED.get()
-    if known is None or weight.dtype == torch.bfloat16 or (weight.requires_grad and torch.is_grad_enabled()):
-        return weight
-    owner = weight if weight._base is None else weight._base
-    if owner not in known:
-        known[owner] = weight.detach().bfloat16()
-    return known[owner]
 
 
 def _has_bfloat16(device: torch.device) -> bool:

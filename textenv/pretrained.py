@@ -69,7 +69,7 @@ def batches(rows: Sequence[Sequence[int]], model: Any) -> Iterator[tuple[list[in
 
 
 def _accelerated(model: Any) -> Any:
-    """The same weights under the same names, multiplied by `layers.linear`."""
+    """The same weights under the same names, multiplied by `products.linear`."""
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = Linear

@@ -121,6 +121,7 @@ class Benchmark:
             weights = "pretrained" if run and run.has("pretrained") else "policy"
             policy = run.policy(weights) if run else starting_policy(None, tasks_of(envs)[0], seed).eval()
         policy.latent_scale = 0.0  # SB3 has nowhere to keep a latent, so nobody draws one.
+        policy.precision = "float32"  # Nor has it any other precision.
         agent, seconds = make(Entry(envs, policy, seed, self.kl if run else 0.0, rate, self.device)), 0.0
         budget = self.seconds or self.tokens or _DEFAULT_TOKENS
         for share in (_SHARES_OF_BUDGET if seed != _TUNING_SEED else (1.0,)) if trained else (0.0,):

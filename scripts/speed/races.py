@@ -9,7 +9,7 @@ from statistics import median
 import torch
 
 from textenv.devices import resolve_device
-from textenv.layers import linear
+from textenv.products import linear
 
 Work = Callable[[], float]
 """Does a job once, and returns how many units of work that was."""

@@ -32,13 +32,13 @@ def test_more_candidates_earn_more(run, reward):
 def test_a_continuations_score_is_what_the_env_would_pay_for_it(run, monkeypatch):
     reward, score, checked = parse_reward("guider + repetition(1) + length(5)", run=run), Planner._score, []
 
-    def check(planner, rows, futures):
-        scores, credits = score(planner, rows, futures), reward.score(futures).credits
-        ahead = futures.positions - planner.seen.lengths[rows, None]
+    def check(planner, now, rows, futures):
+        (scores, sums), credits = score(planner, now, rows, futures), reward.score(futures).credits
+        ahead = futures.positions - now.episodes.lengths[rows, None]
         dense = (credits["guider"] + credits["repetition"]) * ((ahead >= 0) & (ahead < 4))
         torch.testing.assert_close(scores, dense.sum(1) + credits["length"].sum(1), atol=1e-3, rtol=0)
         checked.append(len(rows))
-        return scores
+        return scores, sums
 
     monkeypatch.setattr(Planner, "_score", check)
     envs = gym.make_vec(ID, 3, tokenizer=run, reward=reward, prompts=["", "two", "a sad"], device="cpu")
@@ -105,3 +105,12 @@ def test_what_it_cannot_work_with_is_refused(coin):
         GuiderMPC(policy)
     with pytest.raises(InputError, match="candidate"):
         GuiderMPC(policy, env, candidates=0)
+
+
+def test_a_dense_reward_that_gives_nan_is_named(coin, monkeypatch):
+    env, policy = coin
+    monkeypatch.setattr(Delayed, "advance", lambda self, chunk, state: (1 / (chunk.positions - 3), state))
+    with pytest.raises(InputError, match="'delayed' returned NaN"):
+        GuiderMPC(policy, env).generate(2)
+    with pytest.raises(InputError, match="'delayed' returned NaN"):
+        GuiderMPC(policy, env).predict(env.reset()[0])

@@ -4,7 +4,8 @@ from itertools import product
 import pytest
 import torch
 
-from textenv.decoding import draw, generate, invert_cdf, next_tokens
+from textenv.decoding import generate, next_tokens
+from textenv.drawing import draw, invert_cdf
 from textenv.episodes import Episodes
 from textenv.errors import InputError
 from textenv.networks import GuidedPolicy, LstmPolicy
@@ -91,3 +92,17 @@ def test_a_replayed_step_writes_what_the_plain_one_does(run):
         texts.append(generate(policy, ["a", "two", "the"], run.max_length, temperature=0).texts)
     assert texts[0] == texts[1] == texts[2]
     assert len(set(generate(policy, [""] * 64, run.max_length).texts)) > 32
+
+
+def test_extending_episodes_is_appending_one_token_at_a_time():
+    vocabulary = WordVocabulary(["a", "b"])
+    episodes = Episodes.from_prompts(vocabulary, ["", "a", "a b a", "b b b b b"] * 50, 6)
+    expected = [ids[:length] for ids, length in zip(episodes.ids.tolist(), episodes.lengths.tolist(), strict=True)]
+    for count in (2, 0, 1, 9):
+        tokens = torch.tensor([1, 3, 3, 4, 4])[torch.randint(5, (len(episodes), count))]
+        episodes = episodes.extended(tokens)
+        for row, more in zip(expected, tokens.tolist(), strict=True):
+            for token in more:
+                row += [token] * (len(row) < 6 and vocabulary.eos_id not in row)
+        assert episodes.ids.tolist() == [row + [vocabulary.pad_id] * (6 - len(row)) for row in expected]
+        assert episodes.lengths.tolist() == list(map(len, expected))

@@ -8,7 +8,6 @@ from torch.testing import assert_close
 
 from textenv.decoding import generate
 from textenv.episodes import Episodes
-from textenv.layers import linear
 from textenv.networks import LstmPolicy
 from textenv.networks.guider import guider_objective
 from textenv.networks.latent import gaussian_kl
@@ -139,15 +138,6 @@ def test_a_large_batch_sorted_by_length_gives_what_each_text_gives_alone(policy,
     assert_close(network(real), torch.cat([network(one) for one in real.batches(1)]))
 
 
-@pytest.mark.parametrize("shape", [(3, 7), (200, 7), (20, 11, 7)])
-def test_linear_equals_pytorchs_with_its_gradients(shape):
-    tensors = [torch.randn(size, requires_grad=True) for size in (shape, (5, 7), (5,))]
-    ours, theirs = linear(*tensors), functional.linear(*tensors)
-    assert_close(ours, theirs)
-    gradients = (torch.autograd.grad(output.square().mean(), tensors) for output in (ours, theirs))
-    assert_close(*gradients)
-
-
 @pytest.mark.parametrize("held", [2**27, 1000])
 def test_log_probs_and_their_gradient_equal_cross_entropys(run, corpus, monkeypatch, held):
     monkeypatch.setattr("textenv.networks.policy._LOGITS_HELD", held)
@@ -169,11 +159,3 @@ def test_bfloat16_gives_nearly_the_same_likelihood(run, corpus):
     exact = policy.log_probs(real, latent := policy.prior(40))
     policy.precision = "bfloat16"
     assert 0 < (policy.log_probs(real, latent) - exact).abs().mean() < 0.02
-
-
-@pytest.mark.parametrize("rows", [1, 12, 200])
-def test_every_route_of_a_linear_layer_gives_the_same(rows):
-    inputs, weight, bias = torch.randn(rows, 1, 500), torch.randn(1001, 500, requires_grad=True), torch.randn(1001)
-    ours, plain = linear(inputs, weight, bias), torch.nn.functional.linear(inputs, weight, bias)
-    gradients = [torch.autograd.grad(each.tanh().sum(), weight) for each in (ours, plain)]
-    torch.testing.assert_close((ours, gradients[0]), (plain, gradients[1]), atol=2e-3, rtol=1e-3)

@@ -62,7 +62,7 @@ class Core:
         for running, new in zip(self._running.tensors, fresh.tensors, strict=True):
             running.index_copy_(0, index, new)
         self.live = self.live.index_fill(0, index, True)
-        self._ledger.states.restart(index, fresh)
+        self._ledger.restart(index, fresh)
 
     @torch.no_grad()
     def step(self, actions: object) -> tuple[Tensor, Endings | None]:

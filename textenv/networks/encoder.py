@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from textenv import distributed
 from textenv.layers import Linear, windows
+from textenv.products import linear
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
 
@@ -62,7 +63,7 @@ class PrefixEncoder(nn.Module):
             self.variance.lerp_(variance, _MOMENTUM)
         real, fake = self.in_order(ngrams)[:, 1:, 0].float().chunk(2)
         candidates, targets = inputs[:, 1:][written].unique(return_inverse=True)
-        logits = functional.linear(ngrams[: len(inputs), :-1][written], self.next_word(candidates))
+        logits = linear(ngrams[: len(inputs), :-1][written], self.next_word(candidates), None)
         return {
             "word_order": -((functional.logsigmoid(real) + functional.logsigmoid(-fake)) * written).sum(),
             "next_word": functional.cross_entropy(logits, targets, reduction="sum") / 2,
@@ -73,5 +74,7 @@ class PrefixEncoder(nn.Module):
 
 
 def _running_maximum(values: Tensor, peak: Tensor) -> Tensor:
-    """(B, L, width) and the (B, width) maximum so far → (B, L, width). A loop beats `cummax`, which tracks indices."""
+    """(B, L, width) and the (B, width) maximum so far → (B, L, width). On a CPU, a loop beats `cummax`."""
+    if not values.is_cpu:
+        return values.cummax(1).values.maximum(peak[:, None])
     return torch.stack([peak := peak.maximum(column) for column in values.unbind(1)], dim=1)

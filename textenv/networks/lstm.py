@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from textenv.layers import Linear, Recurrence, SentenceDropout, linear
+from textenv.layers import Linear, Recurrence, SentenceDropout
 from textenv.networks.policy import Policy
+from textenv.products import linear
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
 

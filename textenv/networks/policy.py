@@ -1,10 +1,11 @@
 """What every policy offers to the decoding loop and to the learners."""
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +14,17 @@ from torch.utils.checkpoint import checkpoint
 
 from textenv.episodes import Episodes
 from textenv.errors import require
+from textenv.graphs import Replayer
 from textenv.layers import PickedLogSoftmax
 from textenv.networks.goals import Goal
-from textenv.precision import Precision, computing, unchanging_weights
+from textenv.precision import Precision, computing
+from textenv.products import unchanging_weights
 from textenv.seeding import seeded
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
 
-ROWS_PER_PROJECTION = 512
-"""Tokens projected onto the vocabulary at a time, so that their logits stay in a CPU's cache."""
+_ROWS_PER_PROJECTION, _LOGITS_PER_PROJECTION = 384, 6_000_000
+"""On a CPU, more would fall out of the cache, and take fresh pages from the system each time."""
 _LOGITS_HELD = 2**27
 """A batch with more logits than this keeps none for the backward pass, which works them out again part by part."""
 
@@ -49,11 +52,11 @@ class Policy(nn.Module, ABC):
         width: The size of the vector that a token is predicted from.
         latent_size: 0 if it has no latent.
         latent_scale: What the latents that it draws are multiplied by. It is not saved.
-        precision: What it computes with. It is not saved.
+        precision: What it computes with. `"auto"` is float32 until an agent settles it. It is not saved.
         goal: What its targets mean, if it rewrites sources.
         pretrained: Whether it began as a pre-trained model, which needs fewer and smaller steps.
         caches: Whether its state holds every token so far, and is therefore dear to copy.
-        graphs: Whether an LSTM on CUDA replays its decoding step as a graph. Finished rows then stay in the batch.
+        graphs: Whether to replay decoding and planning as CUDA graphs, where that can be done: see `replays`.
         episodes_per_batch: How many texts to write at a time on a CPU.
     """
 
@@ -61,7 +64,7 @@ class Policy(nn.Module, ABC):
     width: int
     latent_size = 0
     latent_scale = 1.0
-    precision: Precision = "float32"
+    precision: Precision = "auto"
     pretrained = caches = graphs = False
     episodes_per_batch = 2048
     goal: Goal | None
@@ -69,7 +72,7 @@ class Policy(nn.Module, ABC):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.vocabulary, self.goal = vocabulary, None
+        self.vocabulary, self.goal, self.replayer = vocabulary, None, Replayer()
         self.register_buffer("special", special_mask(vocabulary), persistent=False)
 
     @abstractmethod
@@ -108,6 +111,23 @@ class Policy(nn.Module, ABC):
     def window(self) -> int:
         """The longest episode that it can write."""
         return sys.maxsize
+
+    @property
+    def replays(self) -> bool:
+        """A graph needs fixed shapes, so a state that grows has none, and finished rows stay in the batch."""
+        return self.graphs and not self.caches and not self.special.is_cpu
+
+    @property
+    def rows_per_projection(self) -> int:
+        """The most tokens to project onto the vocabulary at a time."""
+        special = self.special
+        if special.is_cpu:
+            return min(_ROWS_PER_PROJECTION, 1 + _LOGITS_PER_PROJECTION // special.shape[0])
+        return _LOGITS_HELD // special.shape[0]
+
+    def projections(self, rows: Tensor) -> tuple[Tensor, ...]:
+        """`rows` in even parts of at most that many."""
+        return rows.tensor_split(max(1, math.ceil(len(rows) / self.rows_per_projection)))
 
     def check_episodes(self, episodes: Episodes) -> None:
         """Refuse episodes of a kind that this policy cannot write."""
@@ -161,14 +181,18 @@ class Policy(nn.Module, ABC):
         """Only the tokens in `mask` are projected onto the vocabulary, which is most of a policy's work."""
         places = torch.nonzero(mask.flatten())[:, 0]
         hidden, targets = hidden.flatten(0, 1).index_select(0, places), targets.flatten()[places]
-        rows_held = _LOGITS_HELD // len(self.special)
-        count = max(1, len(places) // (ROWS_PER_PROJECTION if hidden.is_cpu else rows_held))
-        pick = partial(checkpoint, self._pick, use_reentrant=False) if len(places) > rows_held else self._pick
-        picked = torch.cat(list(map(pick, hidden.tensor_split(count), targets.tensor_split(count))))
+        many = len(places) * len(self.special) > _LOGITS_HELD
+        pick = partial(checkpoint, self._pick, use_reentrant=False) if many else self._pick
+        picked = torch.cat(list(map(pick, self.projections(hidden), self.projections(targets))))
         return picked.new_zeros(mask.numel()).index_copy(0, places, picked).view_as(mask)
 
     def _pick(self, hidden: Tensor, ids: Tensor) -> Tensor:
         return PickedLogSoftmax.apply(self.logits(hidden), ids)
+
+    def _apply(self, *arguments: Any, **keywords: Any) -> Self:
+        """`to` and its kin move the weights that a graph would go on reading. An LSTM's move even within a device."""
+        self.replayer = Replayer()
+        return super()._apply(*arguments, **keywords)
 
 
 def special_mask(vocabulary: Vocabulary) -> Tensor:

@@ -22,6 +22,8 @@ class Seq2SeqPolicy(TransformerPolicy):
 
     auto_class = "AutoModelForSeq2SeqLM"
     sides = ("", "decoder_")
+    _latest: tuple[Tensor | None, int] = None, 0
+    """The counts that were last returned and their one value, which saves asking the device for it at each token."""
 
     @classmethod
     def from_nothing(
@@ -65,7 +67,7 @@ class Seq2SeqPolicy(TransformerPolicy):
 
     def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
         """These models take one position for a whole batch, so rows that are at different ones go separately."""
-        counts = set(state[0].tolist())
+        counts = {self._latest[1]} if state[0] is self._latest[0] else set(state[0].tolist())
         if len(counts) == 1:
             return self._decode(ids, state, *counts)
         hidden = torch.zeros(*ids.shape, self.width, device=ids.device)
@@ -91,9 +93,16 @@ class Seq2SeqPolicy(TransformerPolicy):
             ids, own, cross = torch.cat([lead.expand(len(ids), -1), ids[:, 1:]], dim=1), [], []
         hidden, cache = self._run(
             encoder_outputs=BaseModelOutput(encoded),
-            attention_mask=mask,
+            attention_mask=self._ready(mask),
             decoder_inputs_embeds=self._embed(ids, "decoder_") + shift,
             cache=EncoderDecoderCache(cache_of(own), cache_of(cross)),
         )
         after = *tensors_of(cache.self_attention_cache), *tensors_of(cache.cross_attention_cache)
-        return hidden[:, -length:], (counts + ids.shape[1], shift, mask, encoded, *after)
+        self._latest = (counts := counts + ids.shape[1]), count + ids.shape[1]
+        return hidden[:, -length:], (counts, shift, mask, encoded, *after)
+
+    def _ready(self, mask: Tensor) -> Tensor:
+        """Given a plain mask, transformers would ask the device at each token whether it hides anything."""
+        if mask.is_cpu or self.model.config._attn_implementation != "eager":
+            return mask
+        return (~mask * torch.finfo(torch.float32).min)[:, None, None]

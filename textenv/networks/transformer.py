@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
-from textenv.layers import linear
 from textenv.networks.goals import Goal
 from textenv.networks.policy import Policy
 from textenv.pretrained import build_model, config_of
+from textenv.products import linear
 from textenv.states import State
 from textenv.vocabulary import Vocabulary
 
@@ -35,7 +35,6 @@ class TransformerPolicy(Policy):
     sides: ClassVar[tuple[str, ...]]
     """How the names of the model's inputs begin."""
     embedding_scale: Tensor
-    precision = "auto"
     episodes_per_batch = 128
     caches = True
 

@@ -164,14 +164,17 @@ class Plugin(Reward):
         except Exception as error:
             raise RewardError(f"The reward {self.name!r} failed with {type(error).__name__}: {error}") from error
 
-    def _checked(self, output: Any, like: Tensor, counted: Tensor | None = None) -> Tensor:
-        values = torch.as_tensor(output, dtype=torch.float32, device=like.device)
-        if values.shape != like.shape:
-            raise ValueError(f"it returned shape {tuple(values.shape)}, where {tuple(like.shape)} is needed.")
-        values = values if counted is None else torch.where(counted, values, 0.0)
-        if not math.isfinite(values.sum()):
-            raise ValueError("it returned NaN or infinity.")
-        return values
+    def check_finite(self, total: float | Tensor) -> None:
+        """Refuse values whose sum is `total`, if any is NaN or infinite."""
+        if not math.isfinite(total):
+            raise RewardError(f"The reward {self.name!r} returned NaN or infinity.")
+
+
+def _shaped(output: Any, like: Tensor) -> Tensor:
+    values = torch.as_tensor(output, dtype=torch.float32, device=like.device)
+    if values.shape != like.shape:
+        raise ValueError(f"it returned shape {tuple(values.shape)}, where {tuple(like.shape)} is needed.")
+    return values
 
 
 class TerminalReward(Plugin):
@@ -185,7 +188,9 @@ class TerminalReward(Plugin):
 
     def values(self, episodes: Episodes) -> Tensor:
         with self._running_on(episodes):
-            return self._checked(self.evaluate(episodes), episodes.lengths)[:, None]
+            values = _shaped(self.evaluate(episodes), episodes.lengths)
+        self.check_finite(values.sum())
+        return values[:, None]
 
 
 class DenseReward(Plugin):
@@ -206,11 +211,17 @@ class DenseReward(Plugin):
             return self.start(episodes)
 
     def checked_advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
+        values, state = self.shaped_advance(chunk, state)
+        self.check_finite(values.sum())
+        return values, state
+
+    def shaped_advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
+        """With 0 at prompts and padding. It leaves `check_finite`, which waits for the device, to the caller."""
         episodes = chunk.episodes
         counted = (chunk.positions >= episodes.prompt_lengths[:, None]) & (chunk.positions < episodes.lengths[:, None])
         with self._running_on(episodes):
             output, state = self.advance(chunk, state)
-            return self._checked(output, chunk.ids, counted), state
+            return torch.where(counted, _shaped(output, chunk.ids), 0.0), state
 
     def values(self, episodes: Episodes) -> Tensor:
         def compute(rows: Tensor, bucket: Episodes) -> Tensor:

@@ -1,0 +1,31 @@
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+from textenv.products import linear, unchanging_weights
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("rows", [(1,), (12, 1), (20, 11)])
+def test_linear_equals_pytorchs_with_two_orders_of_gradient(rows, transposed):
+    weight = torch.randn(500, 1001).T if transposed else torch.randn(1001, 500)
+    tensors = [each.requires_grad_() for each in (torch.randn(*rows, 500) / 20, weight, torch.randn(1001))]
+    results = []
+    for product in (linear, functional.linear):
+        outputs = product(*tensors)
+        first = torch.autograd.grad(outputs.tanh().sum(), tensors, create_graph=True)
+        results.append((outputs, first, torch.autograd.grad(first[0].square().mean(), tensors)))
+    assert_close(*results, atol=2e-3, rtol=1e-3)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("lower", [False, True])
+def test_a_converted_weight_is_its_own_views_and_is_dropped_with_the_promise(lower):
+    inputs, weight = torch.randn(8, 500) / 20, torch.randn(1000, 500)
+    for _ in range(2):
+        weight.normal_()
+        with unchanging_weights(), torch.autocast("cpu", enabled=lower):
+            results = [linear(inputs, weight[:size], None).float() for size in [1000, 900] * 6]
+        for result in results:
+            assert_close(result, inputs @ weight[: result.shape[1]].T, atol=0.05 if lower else 1e-4, rtol=0)

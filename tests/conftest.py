@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from simulated_cuda import SimulatedCuda
 
 from textenv.agents import (
     GenerateSettings,
@@ -18,9 +19,16 @@ from textenv.agents import (
 from textenv.data import Corpus, load_corpus, load_pairs
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
+@pytest.fixture
+def simulated_cuda(monkeypatch):
+    with SimulatedCuda(monkeypatch) as cuda:
+        yield cuda
+
+
+@pytest.fixture(autouse=True)
+def _cuda(request):
+    if request.node.get_closest_marker("cuda") and not torch.cuda.is_available():
+        request.getfixturevalue("simulated_cuda")
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,137 @@
+"""A stand-in for a GPU, so that the CUDA path runs, with real values, on a machine that has none.
+
+Tensors "on" it are in the CPU's memory, and say that they are on `cuda:0`. It refuses what CUDA would refuse, counts
+the waits that it would cause, and records and replays graphs. It says nothing of kernels, of bfloat16 or of speed.
+"""
+
+from contextlib import nullcontext
+from unittest.mock import Mock
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+CUDA = torch.device("cuda", 0)
+ANSWERS = {Tensor.device: CUDA, Tensor.is_cuda: True, Tensor.is_cpu: False}
+WAITING = {"item", "tolist", "numpy", "nonzero", "unique", "equal", "allclose", "bincount", "masked_select"}
+WAITING |= {"__bool__", "__int__", "__float__", "__index__", "__format__"}
+ACROSS_DEVICES = {"copy_", "to", "new_tensor", "__set__", "_has_compatible_shallow_copy_type"}
+
+
+def tensors_in(*values):
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+
+
+def on_device(tensor):
+    return hasattr(tensor.untyped_storage(), "simulated")
+
+
+def placed(tensor, there=True):
+    if there:
+        tensor.untyped_storage().simulated = True
+    return tensor
+
+
+class Generator(torch.Generator):
+    def __new__(cls, device="cpu"):
+        generator = super().__new__(cls)
+        generator.simulated = torch.device(device).type == "cuda"
+        return generator
+
+    def __init__(self, device="cpu"):
+        pass
+
+
+class Graph:
+    """Like a real one, it repeats the recorded calls on the recorded memory, and runs none of the Python between."""
+
+    def __init__(self):
+        self.calls = []
+
+    def replay(self):
+        with torch._C.DisableTorchFunction():
+            for function, args, kwargs, recorded in self.calls:
+                for old, new in zip(recorded, tensors_in(function(*args, **kwargs)), strict=True):
+                    if old.data_ptr() != new.data_ptr():
+                        old.copy_(new)
+
+
+class SimulatedCuda(TorchFunctionMode):
+    def __init__(self, monkeypatch):
+        super().__init__()
+        self.waits, self.calls, self._graph = 0, 0, None
+        answers = {"is_available": True, "is_bf16_supported": False, "is_current_stream_capturing": False}
+        for name, answer in answers.items():
+            monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+        parts = {"Stream": Mock, "current_stream": Mock, "stream": nullcontext, "CUDAGraph": Graph}
+        for name, part in (parts | {"graph": self._recording}).items():
+            monkeypatch.setattr(torch.cuda, name, part)
+        monkeypatch.setattr(torch, "Generator", Generator)
+        monkeypatch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
+
+    def _recording(self, graph):
+        self._graph = graph
+        return Mock(__enter__=Mock(), __exit__=lambda *_: setattr(self, "_graph", None))
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
+        if name == "__get__":
+            if function.__self__ in ANSWERS and on_device(args[0]):
+                return ANSWERS[function.__self__]
+            return tree_map_only(Tensor, lambda tensor: placed(tensor, on_device(args[0])), function(*args))
+        if name == "_parse_to":
+            return function(*args, **kwargs)
+        if name in ("to", "cuda", "cpu") and (moved := self._moved(name, args, kwargs)) is not None:
+            return moved
+        given = tensors_in(args, kwargs)
+        there = self._checked(name, args, kwargs, given)
+        if kwargs.get("device") is not None:
+            there = torch.device(kwargs["device"]).type == "cuda"
+            kwargs["device"] = "cpu" if there else kwargs["device"]
+        if generator := kwargs.get("generator"):
+            assert getattr(generator, "simulated", False) == there, f"{name} has a generator of another device."
+        result = function(*args, **kwargs)
+        if name in ("tensor", "as_tensor", "new_tensor") and there != any(map(on_device, tensors_in(args[-1]))):
+            result = result.clone()
+            if result.numel():
+                self._wait()
+        if name == "numpy" and there:
+            return result.copy()
+        made = [placed(tensor, there) for tensor in tensors_in(result)]
+        self.calls += bool(made) and there
+        if self._graph and (made or name == "__setitem__"):
+            assert "rand" not in name, "A graph would need its generator registered."
+            self._graph.calls.append((function, args, kwargs, made))
+        return result
+
+    def _moved(self, name, args, kwargs):
+        """None if the tensor is on the CPU and stays there, or is given no device."""
+        tensor, copy, like = args[0], kwargs.get("copy", False), tensors_in(args[1:])
+        where = {key: value for key, value in kwargs.items() if key != "copy"}
+        device, dtype, *_ = torch._C._nn._parse_to(*args[1:] if name == "to" else [name], **where)
+        if device is None or not (
+            (there := on_device(like[0]) if like else device.type == "cuda") or on_device(tensor)
+        ):
+            return None
+        if there == on_device(tensor):
+            with self:
+                return tensor.to(dtype=dtype, copy=copy)
+        self._wait()
+        return placed(tensor.to(dtype=dtype, copy=True), there)
+
+    def _checked(self, name, args, kwargs, given):
+        """Whether the result is on the device."""
+        if name in ACROSS_DEVICES or not any(map(on_device, given)):
+            return bool(given) and on_device(given[0])
+        indices = tensors_in(args[1]) if name in ("__getitem__", "__setitem__") else []
+        strays = [t for t in given if t.ndim and not on_device(t) and not any(t is index for index in indices)]
+        assert not strays, f"{name} was given tensors on two devices."
+        assert name not in ("__array__", "numpy") or kwargs.get("force"), "NumPy cannot read a GPU's memory."
+        if name in WAITING or any(index.dtype == torch.bool or not on_device(index) for index in indices):
+            self._wait()
+        return True
+
+    def _wait(self):
+        assert not self._graph, "A graph cannot wait for the device."
+        self.waits += 1

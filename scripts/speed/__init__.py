@@ -12,10 +12,10 @@ from rich.table import Table
 
 from textenv.errors import require
 from textenv.scripts.display import notify
-from textenv.scripts.speed import environments, learning, text
+from textenv.scripts.speed import environments, hugging_face, learning, text
 from textenv.scripts.speed.races import Conditions, Result, measure
 
-RACES = learning.RACES | environments.RACES | text.RACES
+RACES = learning.RACES | hugging_face.RACES | environments.RACES | text.RACES
 
 
 def speed(only: str = "", repeats: int = 3, device: str = "auto", data: str = "coco") -> None:

@@ -13,11 +13,12 @@ from textenv.agents.agent import Agent
 from textenv.agents.benchmark.contestants import CONTESTANTS, Entry
 from textenv.agents.pretraining import Pretrainer
 from textenv.episodes import Episodes
-from textenv.networks import CausalPolicy, GuidedPolicy, LstmPolicy, SentenceClassifier
+from textenv.networks import GuidedPolicy, LstmPolicy, SentenceClassifier
 from textenv.plugins import Reward
+from textenv.precision import Precision
 from textenv.rewards import Discriminator, GuiderMatching, Length
 from textenv.scripts.speed.races import Conditions, Race
-from textenv.scripts.speed.usual import UsualLstm
+from textenv.scripts.speed.usual import UsualLstm, usual_controller
 from textenv.vocabulary import WordVocabulary
 
 _WIDTH, _WORDS, _LENGTH, _USUAL_BATCH, _ROLLOUTS = 256, 5000, 20, 64, 16
@@ -28,7 +29,7 @@ def policy_of(device: torch.device, words: int = _WORDS, *, guided: bool = False
     vocabulary = WordVocabulary([f"w{index}" for index in range(words - 3)])
     policy = (GuidedPolicy if guided else LstmPolicy)(vocabulary, _WIDTH, 0.3).to(device).eval()
     policy.bias.data[vocabulary.eos_id] = -30
-    policy.graphs = device.type == "cuda"
+    policy.graphs, policy.precision = True, "float32"
     return policy
 
 
@@ -70,10 +71,15 @@ def _tokens(agent: Any) -> Callable[[], int]:
     return learn
 
 
+def _usual_batch(ours: int, conditions: Conditions) -> int:
+    """Small batches suit a CPU. On a GPU they would be a handicap, so there the peer's is as large as ours."""
+    return min(ours, _USUAL_BATCH) if conditions.device.type == "cpu" else ours
+
+
 def sampling(words: int, length: int, texts: int, guided: bool, conditions: Conditions) -> Race:
     policy, usual = policy_of(conditions.device, words, guided=guided), UsualLstm(words, _WIDTH).to(conditions.device)
     agent, repeats = Agent(policy, length, 0, conditions.device), max(1, 500 // (texts * length))
-    first = torch.ones(min(texts, _USUAL_BATCH), 1, dtype=torch.long, device=conditions.device)
+    first = torch.ones(_usual_batch(texts, conditions), 1, dtype=torch.long, device=conditions.device)
 
     def ours() -> int:
         return sum(len(agent.generate(texts)) * length for _ in range(repeats))
@@ -82,23 +88,6 @@ def sampling(words: int, length: int, texts: int, guided: bool, conditions: Cond
         return sum(usual.sample(first, length).cpu().numel() for _ in range(repeats))
 
     return Race("tokens", ours, "usual loop", peer, _operations(policy))
-
-
-def sampling_gpt2(conditions: Conditions) -> Race:
-    import transformers
-
-    config = transformers.GPT2Config(n_layer=6, vocab_size=50_000, bos_token_id=1, eos_token_id=1, pad_token_id=0)
-    vocabulary, device = policy_of(torch.device("cpu"), 50_000).vocabulary, conditions.device
-    agent = Agent(CausalPolicy(vocabulary, config.to_dict()), 24, 0, device, "float32")
-    model: Any = transformers.AutoModelForCausalLM.from_config(config).to(device).eval()
-    first = torch.ones(32, 1, dtype=torch.long, device=device)
-    generate = partial(
-        model.generate, first, attention_mask=first, do_sample=True, top_k=0, min_length=25, max_length=25
-    )
-    start = Episodes.from_prompts(vocabulary, [""] * 32, 24)
-    return Race(
-        "tokens", lambda: int(agent.write(start, 1.0).lengths.sum()), "transformers", lambda: generate()[:, 1:].numel()
-    )
 
 
 def mle_epoch(guided: bool, conditions: Conditions) -> Race:
@@ -123,7 +112,7 @@ def update(words: int, length: int, episodes: int, conditions: Conditions) -> Ra
     """The floor is five passes, for sampling, the KL anchor and the gradient, less the frozen embedding's."""
     policy, usual = policy_of(conditions.device, words), UsualLstm(words, _WIDTH).to(conditions.device)
     agent = Reinforce(_envs(policy, episodes, length, Length(5)), policy, batch_size=episodes, device=conditions.device)
-    rows = min(episodes, _USUAL_BATCH, 2**27 // (length * words))
+    rows = min(_usual_batch(episodes, conditions), 2**27 // (length * words))
     first = torch.ones(rows, 1, dtype=torch.long, device=conditions.device)
 
     def peer() -> int:
@@ -177,6 +166,24 @@ def controller(conditions: Conditions) -> Race:
     )
 
 
+def eager_controller(conditions: Conditions) -> Race:
+    policy = policy_of(conditions.device, guided=True)
+    adversarial_reward(policy)
+    planner = GuiderMPC(Agent(policy, _LENGTH, 0, conditions.device))
+    peer = partial(usual_controller, policy, 64, _LENGTH)
+    return Race("texts", lambda: len(planner.generate(64)), "usual loop", lambda: len(peer().cpu()))
+
+
+def lower_precision(conditions: Conditions) -> Race:
+    def learner(precision: Precision) -> Callable[[], int]:
+        policy = policy_of(conditions.device)
+        return _tokens(
+            Reinforce(_envs(policy, 256, _LENGTH, Length(5)), policy, device=policy.device, precision=precision)
+        )
+
+    return Race("tokens", learner("auto"), "float32", learner("float32"))
+
+
 def tenfold(length: int, episodes: int, conditions: Conditions) -> Race:
     """An update against one of 100 episodes of 20 tokens. A ratio above 0.83 is under 12 times the time."""
     policies = policy_of(conditions.device), policy_of(conditions.device)
@@ -190,17 +197,18 @@ RACES: dict[str, Callable[[Conditions], Race]] = {
     "Sampling, guided": partial(sampling, _WORDS, _LENGTH, 4096, True),
     "Sampling: 1,000 words, 16 long, 1 text": partial(sampling, 1000, 16, 1, False),
     "Sampling: 50,000 words, 256 long, 16 texts": partial(sampling, 50_000, 256, 16, False),
-    "Sampling a 6-layer GPT-2: 32 texts": sampling_gpt2,
     "MLE epoch": partial(mle_epoch, False),
     "MLE epoch, guided": partial(mle_epoch, True),
     "Update: 5,000 words, 20 long, 256 episodes": partial(update, _WORDS, _LENGTH, 256),
     "Update: 1,000 words, 16 long, 1 episode": partial(update, 1000, 16, 1),
     "Update: 1,000 words, 16 long, 4,096 episodes": partial(update, 1000, 16, 4096),
     "Update: 50,000 words, 256 long, 32 episodes": partial(update, 50_000, 256, 32),
+    "Update: the default precision": lower_precision,
     "Update: ten times the batch": partial(tenfold, _LENGTH, 1000),
     "Update: ten times the length": partial(tenfold, 10 * _LENGTH, 100),
     "Reinforce against A2C": partial(against_sb3, "a2c"),
     "Reinforce against PPO": partial(against_sb3, "ppo"),
     "Guider GAN update": guider_gan,
-    "Controller: K = 8, c = 4": controller,
+    "Controller: K = 8, c = 4": eager_controller,
+    "Controller, against best-of-N": controller,
 }

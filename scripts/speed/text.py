@@ -1,10 +1,12 @@
 """Races in starting up, reading text and scoring it."""
 
+import csv
 import math
 import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, count, cycle
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -14,7 +16,7 @@ import torch
 from textenv import metrics
 from textenv.agents import GenerateSettings, train_generate
 from textenv.agents.phases import Progress
-from textenv.data import GRAMMAR, load_corpus, load_texts
+from textenv.data import GRAMMAR, load_corpus, load_pairs, load_texts
 from textenv.runs import Run
 from textenv.scripts.speed.learning import policy_of
 from textenv.scripts.speed.races import Conditions, Race, Work
@@ -68,6 +70,31 @@ def corpus(conditions: Conditions) -> Race:
     return Race("lines", prepare(1_000_000), "a tenth of it", prepare(100_000))
 
 
+def table(conditions: Conditions) -> Race:
+    """A ratio above 0.83 is under 12 times the time."""
+    folder, pairs = _folder(), load_pairs(GRAMMAR).train
+
+    def prepare(rows: int) -> Work:
+        with (path := folder / f"{rows}.csv").open("w", newline="") as file:
+            numbered = ((f"{p.source} {row}", f"{p.text} {row}", p.level) for row, p in zip(range(rows), cycle(pairs)))
+            csv.writer(file).writerows(chain([("source", "simple", "level")], numbered))
+        return lambda: rows * bool(load_pairs(path).train)
+
+    return Race("rows", prepare(100_000), "a tenth of it", prepare(10_000))
+
+
+def sari(conditions: Conditions) -> Race:
+    """The same, and no source comes twice."""
+    pairs, calls = load_pairs(GRAMMAR).train, count()
+
+    def score(texts: int) -> int:
+        sources = [f"{pair.source} {next(calls)}" for pair in pairs[:texts]]
+        references = [[pair.text for pair in pairs[first : first + 10]] for first in range(texts)]
+        return texts * (metrics.sari(sources, [pair.text for pair in pairs[:texts]], references) >= 0)
+
+    return Race("texts", partial(score, 3000), "a tenth of it", partial(score, 300))
+
+
 def bleu(against_itself: bool, conditions: Conditions) -> Race:
     """Both sides index the references each time, and must agree on the score."""
     import fast_bleu
@@ -90,6 +117,8 @@ RACES: dict[str, Callable[[Conditions], Race]] = {
     "textenv --help": partial(starting, ("-m", "textenv", "--help")),
     "textenv sample": sample_command,
     "A corpus of a million lines, until it trains": corpus,
+    "Reading a table of 100,000 pairs": table,
+    "SARI: 3,000 texts, ten references each": sari,
     "BLEU-4: 10,000 × 10,000 texts": partial(bleu, False),
     "Self-BLEU-4: 10,000 texts": partial(bleu, True),
 }

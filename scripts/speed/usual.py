@@ -1,8 +1,12 @@
-"""The peers that are no package: an LSTM language model, as it is usually written in PyTorch."""
+"""The peers that are no package: an LSTM language model and a controller, as they are usually written in PyTorch."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from textenv.episodes import Episodes
 
 
 class UsualLstm(nn.Module):
@@ -31,3 +35,23 @@ class UsualLstm(nn.Module):
         self.optimizer.zero_grad()
         (nll.view_as(ids) * weights).mean().backward()
         self.optimizer.step()
+
+
+@torch.no_grad()
+def usual_controller(policy: Any, texts: int, length: int, candidates: int = 8, horizon: int = 4) -> Tensor:
+    """(texts, length) tokens, by an eager loop over a guided policy's own networks, which keeps all their states."""
+    guider, rows = policy.guider, torch.arange(texts, device=policy.device).repeat_interleave(candidates)
+    tokens, written = torch.ones(texts, 1, dtype=torch.long, device=policy.device), []
+    state = policy.start(policy.prior(texts))
+    matching = guider.start_matching(Episodes.from_prompts(policy.vocabulary, [""] * texts, length))
+    for _ in range(length):
+        tried, ahead = [tokens[rows]], tuple(part[rows] for part in state)
+        for _ in range(horizon):
+            hidden, ahead = policy(tried[-1], ahead)
+            tried.append(torch.multinomial(policy.logits(hidden[:, 0]).softmax(-1), 1))
+        rewards, _ = guider.match(torch.cat(tried[1:], dim=1), tuple(part[rows] for part in matching))
+        chosen = torch.multinomial((4 * rewards.sum(1).view(texts, -1)).softmax(-1), 1)
+        _, state = policy(tokens, state)
+        written.append(tokens := tried[1].view(texts, -1).gather(1, chosen))
+        _, matching = guider.match(tokens, matching)
+    return torch.cat(written, dim=1)

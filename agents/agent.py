@@ -81,25 +81,18 @@ class Agent:
             temperature: 0 is greedy. The default is 1, or the best guess for a single rewrite.
             seed: The same seed gives the same texts.
         """
+        require(not isinstance(n, str | list), "The first argument is a number of texts. Use prompt= or source=.")
         require(n >= 1, f"Ask for one text or more, not {n}.")
-        given = prompt if source is None else source
-        texts, goal, vocabulary = (
-            [given] if isinstance(given, str) else list(given),
-            self.policy.goal,
-            self.policy.vocabulary,
-        )
+        given, goal = prompt if source is None else source, self.policy.goal
+        texts = [given] if isinstance(given, str) else list(given)
         require(texts, "Ask for one text or more.")
-        require(
-            goal or (source is None and target is None),
-            "This policy writes from nothing. It takes no source or target.",
-        )
-        require(
-            not goal or (source is not None and not prompt), "This policy rewrites. Give it a source, and no prompt."
-        )
         if goal:
-            start = goal.pose(vocabulary, texts, target, self.max_length)
+            require(source is not None and not prompt, "This policy rewrites. Give it a source, and no prompt.")
+            start = goal.pose(self.policy.vocabulary, texts, target, self.max_length)
         else:
-            start = Episodes.from_prompts(vocabulary, texts, self.max_length)
+            require(source is None and target is None, "This policy writes from nothing. It takes no source or target.")
+            start = Episodes.from_prompts(self.policy.vocabulary, texts, self.max_length)
+        start.vocabulary.warn_of_unknown(texts)
         if temperature is None:
             temperature = self.rewriting_temperature if goal and n == 1 else 1.0
         generator = self._generator if seed is None else torch.Generator(self.device).manual_seed(seed)

@@ -98,9 +98,8 @@ class GuiderMPC(Agent):
         end = self.num_timesteps + total_timesteps
         while self.num_timesteps < end:
             with seeded(self.seed, "value", self.num_timesteps):
-                episodes = collector.sample(
-                    self.policy, collector.batch_size(128), derive_seed(self.seed, self.num_timesteps)
-                )[0]
+                seed = derive_seed(self.seed, self.num_timesteps)
+                episodes, _ = collector.sample(self.policy, collector.batch_size(128), seed)
                 self._fit(episodes.trimmed())
             self.num_timesteps += sum(distributed.gathered(int(episodes.written.sum())))
         self.forget()

@@ -102,6 +102,10 @@ class Training:
             same = replace(type(settings).of(run), **free) == settings
             require(same, f"{self.path} was trained with other settings. Resuming can only change rl_steps.")
             require(run.record["data"]["sha256"] == corpus.checksum(), f"{self.path} was trained on other data.")
+            if free and free["rl_steps"] < run.record["settings"]["rl_steps"]:
+                state = run.state()
+                taken = state["step"] if state.get("phase") == "rl" else 0
+                require(free["rl_steps"] >= taken, f"{self.path} has had {taken} updates of RL. rl_steps is the total.")
             run.amend(**record)
         else:
             record |= {"precision": resolve_precision(self.precision, network), "threads": torch.get_num_threads()}

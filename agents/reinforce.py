@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self, get_args
 
 import torch
@@ -65,7 +65,7 @@ class Update:
 
     number: int
     tokens: int
-    episodes: Episodes
+    episodes: Episodes = field(repr=False)
     figures: dict[str, float]
 
 
@@ -172,9 +172,8 @@ class Reinforce(Agent):
                 log_ratio = log_probs - self._reference.log_probs(episodes, rollout.latent, actions)
                 returns -= settings.kl * discounted(log_ratio, 1)
                 figures["kl"] = log_ratio.sum(1)
-            advantages = (
-                returns - self._baseline(returns, episodes, scale, rollout.episodes.width)[..., : episodes.width]
-            )
+            baselines = self._baseline(returns, episodes, scale, rollout.episodes.width)
+            advantages = returns - baselines[..., : episodes.width]
         lengths = episodes.written.sum(1) if settings.length_normalized else 1
         loss = -((advantages * log_probs).sum(1) / lengths).mean()
         if self._real is not None:

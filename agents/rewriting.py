@@ -55,6 +55,8 @@ class RewritingSettings(RecipeSettings):
 
     def __post_init__(self) -> None:
         self.at_least(rl_steps=0, width=1)
+        meant = (self.model or "").lower().replace("_", "-")
+        require(meant not in FROM_NOTHING or meant == self.model, f"Write the model {self.model} as {meant}.")
 
 
 class Rewriter:

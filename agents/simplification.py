@@ -20,7 +20,8 @@ from textenv.pairs import check_scale, default_estimator, demonstrations, levell
 from textenv.plugins import Reward, parse_reward
 from textenv.runs import Run, RunLike
 
-REWARD, OFFLINE_REWARD = "difficulty + 0.03 * meaning + 0.02 * sari", "difficulty + 0.2 * sari"
+REWARD_WITHOUT_REFERENCES = "difficulty + 0.03 * meaning"
+REWARD, OFFLINE_REWARD = f"{REWARD_WITHOUT_REFERENCES} + 0.02 * sari", "difficulty + 0.2 * sari"
 _STEPS_TRIED = (1.0, 2.0, 3.0)
 """Multiples of the mean step that the data's own rewrites take."""
 _VALIDATION_SOURCES = 200
@@ -81,7 +82,8 @@ def train_simplify(
     drop = fmean(level - (pair.level or 0) for level, pair in zip(levels, train, strict=False))
     require(
         drop > (goal.low - goal.high) / 20,
-        "The simple sentences have higher levels than their sources. Negate the levels, so that lower is simpler.",
+        "The simple sentences have higher levels than their sources. Are the two columns swapped? If the table has "
+        "levels where higher is simpler, negate them.",
     )
     goal.step.fill_(typical_step := max(0.0, drop))
     expression = settings.reward or (OFFLINE_REWARD if rewriter.offline else REWARD)

@@ -47,7 +47,8 @@ class TransferSettings(RewritingSettings):
     rl: ReinforceSettings = field(default_factory=lambda: ReinforceSettings(batch_size=64, kl=0.1))
 
     def __post_init__(self) -> None:
-        self.at_least(rl_steps=0, width=1, soft_argmax_steps=0)
+        super().__post_init__()
+        self.at_least(soft_argmax_steps=0)
 
 
 TRANSFER_PRESETS = {
@@ -74,10 +75,8 @@ def train_transfer(
     if not validation:
         training.note_no_validation()
     validation = validation or spread(train, _VALIDATION_SENTENCES)
-    expression, asked = (
-        settings.reward or (OFFLINE_REWARD if rewriter.offline else REWARD),
-        in_other_styles(validation, goal.names),
-    )
+    expression = settings.reward or (OFFLINE_REWARD if rewriter.offline else REWARD)
+    asked = in_other_styles(validation, goal.names)
 
     def reward(run: Run) -> Reward:
         return parse_reward(expression, run=run, goal=goal, examples=Corpus(train), data=[e.text for e in train])

@@ -15,6 +15,7 @@ from textenv.agents.phases import PHASES, Progress
 
 _SECONDS_BETWEEN_SAMPLES = 2.0
 _ROWS = {
+    "reward": ("Mean reward", ".3f"),
     "valid": ("Valid sentences", ".1%"),
     "bleu_4": ("BLEU-4", ".3f"),
     "self_bleu_4": ("Self-BLEU-4", ".3f"),

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import tyro
 
+from textenv.agents import MpcSettings
 from textenv.data import read_lines
 from textenv.errors import require
 from textenv.runs import Run
@@ -40,6 +41,7 @@ def sample(command: Sample) -> None:
     given = [text for text in (command.prompt, command.source, command.input) if text]
     require(len(given) < 2, "Give one of --prompt, --source and --input, not both.")
     require(command.mpc or not command.reward, "--reward steers the controller, so it needs --mpc.")
+    require(command.mpc or command.controller == MpcSettings(), "The controller's settings need --mpc.")
     run = Run(command.run)
     rewrites = run.has("goal")
     require(
@@ -51,7 +53,7 @@ def sample(command: Sample) -> None:
         require(
             len(row) < run.max_length,
             f"{command.input}, line {number}, has {len(row)} tokens, and this run takes {run.max_length - 1}. "
-            "Split it into sentences, or train with a higher --max-length.",
+            "Split it into sentences, or train with a higher --max-length: a new word can take many tokens.",
         )
     number = (1 if command.input or rewrites else 10) if command.number is None else command.number
     best_guess = rewrites and number == 1 and command.temperature is None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -10,9 +11,11 @@ import tyro
 from textenv import agents, distributed
 from textenv.agents.agent import Agent
 from textenv.data import GRAMMAR, Corpus, load_corpus, load_levels, load_pairs, load_styles
+from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.evaluation import Evaluator, spread
 from textenv.metrics import level_errors
+from textenv.plugins import parse_reward
 from textenv.precision import Precision
 from textenv.runs import Run, is_run
 from textenv.scripts.display import TrainingDisplay, notify, print_measures
@@ -73,12 +76,16 @@ class Generate(WithPresets):
     def summarize(self, run: Run, corpus: Corpus) -> None:
         evaluator, columns = Evaluator(corpus, "validation" if corpus.validation else "train"), {}
         stages = {"Before RL": "pretrained", "After RL": "policy"} if self.settings.rl_steps else {"MLE": "policy"}
+        count, expression = evaluator.comparable(_SUMMARY_SAMPLES), self.settings.reward
+        reward = parse_reward(expression, run=run, data=corpus.train) if expression else None
         for heading, weights in stages.items():
             agent = Agent(run.policy(weights), run.max_length, self.settings.seed, self.device)
-            texts = agent.generate(_SUMMARY_SAMPLES)
-            columns[heading] = evaluator.measure(texts) | evaluator.likelihood(agent.policy, run.max_length)
-        print(*texts[:_SAMPLES_SHOWN], "", sep="\n")
-        print_measures(evaluator.description, columns | {"Training text": evaluator.real(_SUMMARY_SAMPLES)})
+            episodes = agent.write(Episodes.from_prompts(run.vocabulary, [""] * count, run.max_length), 1.0)
+            columns[heading] = evaluator.measure(episodes.texts) | evaluator.likelihood(agent.policy, run.max_length)
+            if reward:
+                columns[heading]["reward"] = reward.score(episodes).total.mean().item()
+        print(*agent.generate(_SAMPLES_SHOWN), "", sep="\n")
+        print_measures(evaluator.description, columns | {"Training text": evaluator.real(count)})
         notify(f"The run is in {run.path}. Next: textenv sample {run.path}")
 
 
@@ -140,15 +147,19 @@ def main(arguments: Sequence[str]) -> None:
 
 def _parsed(arguments: Sequence[str]) -> Train:
     """The first pass finds the preset or the run. The second lays the other flags over its settings."""
-    recipes = {recipe.__name__.lower(): recipe for recipe in (Generate, Difficulty, Simplify, Transfer)}
-    given: Any = tyro.extras.subcommand_cli_from_dict(dict(recipes), prog="textenv train", args=arguments)
-    recipe, settings, data = type(given), given.presets[getattr(given, "preset", "stable")], given.data
+    recipes: dict[str, Any] = {recipe.__name__.lower(): recipe for recipe in (Generate, Difficulty, Simplify, Transfer)}
+    if not arguments or arguments[0] not in recipes:
+        tyro.extras.subcommand_cli_from_dict(dict(recipes), prog="textenv train", args=arguments)  # It lists them.
+    recipe = recipes[arguments[0]]
+    parse: Any = partial(tyro.cli, recipe, prog=f"textenv train {arguments[0]}", args=arguments[1:])
+    given = parse()
+    settings, data = given.presets[getattr(given, "preset", "stable")], given.data
     if given.resume and is_run(given.out):
         run = Run(given.out)
         settings, data = type(settings).of(run), data or (run.data_source(),)
         reward = getattr(settings, "reward", None) or ""
         require(
             ".py" not in reward or given.settings.reward == reward,
-            f"This run's reward runs code from a file. To allow that, give it again: --reward {reward!r}",
+            f"This run's reward runs code from a file. To allow that, give the same one again: --reward {reward!r}",
         )
-    return tyro.cli(recipe, default=recipe(out=given.out, settings=settings, data=data), args=arguments[1:])
+    return parse(default=recipe(out=given.out, settings=settings, data=data))

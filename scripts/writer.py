@@ -5,13 +5,14 @@ from typing import Annotated
 
 import tyro
 
-from textenv.agents import GuiderMPC, MpcSettings, transfer
+from textenv.agents import GuiderMPC, MpcSettings, simplification, transfer
 from textenv.agents.agent import Agent
 from textenv.agents.mpc import reward_context
 from textenv.data import GRAMMAR
 from textenv.networks import Levels, Policy, Styles
 from textenv.plugins import Reward, parse_reward
 from textenv.runs import Run
+from textenv.scripts.display import notify
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class Writer:
     device: str = "auto"
     """'auto' is CUDA when there is one."""
     graphs: bool = False
-    """On CUDA, replay an LSTM's decoding step as a CUDA graph."""
+    """On CUDA, replay an LSTM's decoding and planning as CUDA graphs."""
 
     def agent(self, run: Run, seed: int) -> Agent:
         agent = Agent(run.policy("pretrained" if self.before_rl else "policy"), run.max_length, seed, self.device)
@@ -36,6 +37,10 @@ class Writer:
         return self.steered(agent, run) if self.mpc else agent
 
     def steered(self, agent: Agent, run: Run) -> GuiderMPC:
+        if run.record.get("agent") == GuiderMPC.__name__:
+            notify(
+                "A saved controller's reward, settings and value are not used here. GuiderMPC.load uses the last two."
+            )
         reward = self.parsed(self.reward or _steering(run, agent.policy), run, agent.policy)
         return GuiderMPC(agent, reward=reward, settings=self.controller)
 
@@ -48,7 +53,7 @@ class Writer:
 def _steering(run: Run, policy: Policy) -> str:
     offline = run.source == GRAMMAR
     if isinstance(policy.goal, Levels):
-        return "difficulty" if offline else "difficulty + 0.03 * meaning"
+        return "difficulty" if offline else simplification.REWARD_WITHOUT_REFERENCES
     if isinstance(policy.goal, Styles):
         return transfer.OFFLINE_REWARD if offline else transfer.REWARD
     return "guider" if hasattr(policy, "guider") else "discriminator"

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from textenv.errors import require
 from textenv.vocabulary import Vocabulary
 
 _TEXTS_AT_A_TIME = 20_000
@@ -21,6 +22,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, texts: Sequence[str]) -> "Rows":
+        require(not isinstance(texts, str), "Expected a list of texts. Put a single one in a list.")
         ids, lengths = [np.zeros(0, np.int32)], np.zeros(len(texts), np.int64)
         for first in range(0, len(texts), _TEXTS_AT_A_TIME) if any(texts) else ():
             rows = vocabulary.encode_all(texts[first : first + _TEXTS_AT_A_TIME])

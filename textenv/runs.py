@@ -9,7 +9,7 @@ from functools import cached_property
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from pickle import UnpicklingError
+from pickle import PickleError
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
@@ -34,6 +34,17 @@ _FILES = (
     "state.pt",
     "report.html",
     *(f"{name}.safetensors" for name in _WEIGHTS),
+)
+_DAMAGE = (
+    OSError,
+    AttributeError,
+    EOFError,
+    ValueError,
+    LookupError,
+    TypeError,
+    RuntimeError,
+    SafetensorError,
+    PickleError,
 )
 
 
@@ -95,6 +106,11 @@ class Run:
     def source(self) -> str | None:
         """The name or path of the data that the run was trained on, if it has one."""
         return self.record.get("data", {}).get("source")
+
+    @property
+    def relabels(self) -> bool:
+        """Whether its estimator's levels took the place of the data's own."""
+        return self.record.get("settings", {}).get("relabel", False)
 
     def data_source(self, override: str | None = None) -> str:
         """`override`, or else `source`, which there must then be."""
@@ -189,17 +205,7 @@ class Run:
             yield self.path / name
         except InputError:
             raise
-        except (
-            OSError,
-            AttributeError,
-            EOFError,
-            ValueError,
-            KeyError,
-            TypeError,
-            RuntimeError,
-            SafetensorError,
-            UnpicklingError,
-        ) as e:
+        except _DAMAGE as e:
             raise InputError(f"{self.path / name} is missing or damaged ({type(e).__name__}).") from e
 
 
@@ -214,7 +220,8 @@ def check_vacant(path: Path, *, overwrite: bool) -> None:
     """Refuse to start a run where that would replace something unasked."""
     require(not path.is_file(), f"{path} is a file. A run needs a folder.")
     taken = any((path / name).exists() for name in _FILES)
-    require(overwrite or not taken, f"{path} already holds a run. Choose another folder, resume it, or overwrite it.")
+    remedy = "Choose another folder, or give --resume or --overwrite (in Python, overwrite=True)."
+    require(overwrite or not taken, f"{path} already holds a run. {remedy}")
 
 
 @by_first

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -47,6 +48,9 @@ class Vocabulary(ABC):
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return list(map(self.encode, texts))
+
+    def warn_of_unknown(self, texts: Iterable[str]) -> None:  # noqa: B027
+        """Name any words that a policy could not read in these prompts or sources."""
 
     @abstractmethod
     def decode(self, ids: Iterable[int]) -> str:
@@ -122,6 +126,13 @@ class WordVocabulary(Vocabulary):
 
     def encode(self, text: str) -> list[int]:
         return [self._ids.get(word, self.unk_id) for word in self._split(text)]
+
+    def warn_of_unknown(self, texts: Iterable[str]) -> None:
+        if unknown := sorted({word for text in set(texts) for word in self._split(text) if word not in self._ids}):
+            cased = {word.casefold(): word for word in reversed(self._ids)}
+            named = (f"{w!r} (it has {cased[w.casefold()]!r})" if w.casefold() in cased else repr(w) for w in unknown)
+            listed = ", ".join(islice(named, 5)) + f" and {len(unknown) - 5:,} more" * (len(unknown) > 5)
+            warnings.warn(f"The vocabulary lacks {listed}. A policy reads each as <unk>.", stacklevel=3)
 
     def decode(self, ids: Iterable[int]) -> str:
         pieces, space, quotes = [], "", set[str]()

@@ -58,10 +58,8 @@ class _Random:
     num_timesteps = 0
 
     def __init__(self, entry: Entry) -> None:
-        self._rng, self._allowed = (
-            np.random.default_rng(entry.seed),
-            np.flatnonzero(~entry.policy.special.numpy(force=True)),
-        )
+        self._rng = np.random.default_rng(entry.seed)
+        self._allowed = np.flatnonzero(~entry.policy.special.numpy(force=True))
 
     def learn(self, total_timesteps: int) -> None:
         """It is never trained."""

@@ -1,7 +1,7 @@
 """Stable-Baselines3 on equal terms with our agents: the same batched env, weights, KL anchor and learning rewards."""
 
 from textenv.agents.sb3.callbacks import KlAnchor, UpdateRewards
-from textenv.agents.sb3.policies import MaskableTextPolicy, RecurrentTextPolicy, TextPolicy, TextQPolicy
+from textenv.agents.sb3.policies import MaskableTextPolicy, RecurrentTextPolicy, TextPolicy, TextQPolicy, trained_policy
 from textenv.agents.sb3.vec_env import TextVecEnv
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "TextQPolicy",
     "TextVecEnv",
     "UpdateRewards",
+    "trained_policy",
 ]

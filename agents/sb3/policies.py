@@ -5,12 +5,13 @@ A stock MLP reads token ids as magnitudes, which is no contest. Pass one of thes
 """
 
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import Schedule
@@ -104,9 +105,10 @@ class _StartsFromOurs:
         action_space: spaces.Discrete,
         lr_schedule: Schedule,
         *,
-        start: Policy | RunLike,
+        start: Policy | RunLike | None = None,
         **keywords: Any,
     ) -> None:
+        require(start is not None, 'Say which weights to start from: policy_kwargs={"start": RUN}.')
         policy = load_policy(start)
         require(action_space.n == len(policy.vocabulary), "`start` has another vocabulary. Give the env tokenizer=RUN.")
         keywords |= {"features_extractor_class": PrefixFeatures, "features_extractor_kwargs": {"policy": policy}}
@@ -156,3 +158,12 @@ class TextQPolicy(_StartsFromOurs, DQNPolicy):
         network = super().make_q_net()
         network.q_net = nn.Sequential(_QValues(network.features_extractor))
         return network
+
+
+def trained_policy(model: BaseAlgorithm) -> Policy:
+    """A copy of the network that PPO, A2C or MaskablePPO has trained, for our agents to write with, steer or save."""
+    ours = isinstance(model.policy, TextPolicy | MaskableTextPolicy)
+    require(ours, "Only a TextPolicy or a MaskableTextPolicy acts by one of our networks alone. Use model.predict.")
+    policy = deepcopy(cast(PrefixFeatures, model.policy.features_extractor).policy)
+    policy.latent_scale = 0.0
+    return policy

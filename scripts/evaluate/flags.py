@@ -24,7 +24,7 @@ class Evaluate(Writer):
     runs: tyro.conf.Positional[tuple[Path, ...]]
     """The run folder, then any others to compare it with."""
     number: Annotated[int | None, tyro.conf.arg(aliases=["-n"])] = None
-    """Samples at each temperature, by default 10,000; or rewrites, by default 1,000."""
+    """Samples at each temperature, by default 10,000 or a smaller corpus's size; or rewrites, by default 1,000."""
     temperatures: tuple[float, ...] = (1.0, 0.9, 0.8)
     """For a generator. A lower one buys BLEU with diversity."""
     self_bleu: float | None = None

@@ -19,8 +19,13 @@ _SAMPLES, _SAMPLES_SHOWN = 10_000, 12
 def evaluate(command: Evaluate, run: Run) -> None:
     runs = {str(path): Run(path) for path in command.runs}
     agents = {name: command.agent(run, command.seed) for name, run in runs.items()}
-    agent, judges, number = agents[str(command.runs[0])], command.judges(), command.number or _SAMPLES
+    agent, judges = agents[str(command.runs[0])], command.judges()
     evaluator = Evaluator(*command.corpus(run, load_corpus), judges.perplexity, judges.encoder)
+    number = command.number or evaluator.comparable(_SAMPLES)
+    if (fewer := evaluator.comparable(number)) < number:
+        notify(
+            f"The training text has only {fewer:,} sentences, so its self-BLEU is lower. To compare, use -n {fewer}."
+        )
     reward = _shading(command, run, agent)
     real = evaluator.real(number)
     level = real.get("self_bleu_4") if command.self_bleu is None else command.self_bleu
@@ -32,6 +37,8 @@ def evaluate(command: Evaluate, run: Run) -> None:
             for t in command.temperatures
         ]
         likelihood, matched = evaluator.likelihood(each.policy, each.max_length), at_self_bleu(sweep, level)
+        if level is not None and not matched:
+            notify(f"Its sweep does not reach a self-BLEU-4 of {level:.3f}. Try other --temperatures.")
         results[name] = {**likelihood, "sweep": sweep, "matched": matched}
         tables[name] = _columns(sweep, likelihood, matched, real)
     if command.json:

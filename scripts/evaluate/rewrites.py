@@ -64,14 +64,11 @@ def evaluate_estimators(command: Evaluate, run: Run) -> None:
 
 def _simplification(command: Evaluate, run: Run, goal: Levels) -> _Results:
     corpus, split = command.corpus(run, load_pairs)
-    estimator, relabel = (
-        goal.estimator.to(resolve_device(command.device)),
-        run.record.get("settings", {}).get("relabel"),
-    )
+    estimator, relabel = goal.estimator.to(resolve_device(command.device)), run.relabels
     second = load_estimator(command.second_estimator) if command.second_estimator else None
     listed, pairs = _usable(command, corpus.split(split))
     count = command.number or _REWRITES
-    evaluator = SimplificationEvaluator(pairs, estimator, count, command.judges(), second, relabel=bool(relabel))
+    evaluator = SimplificationEvaluator(pairs, estimator, count, command.judges(), second, relabel=relabel)
     sources, targets, every = evaluator.sources, evaluator.targets.tolist(), spread(list(evaluator.references), count)
     aimed, by_default = {"Copy": sources, "Truncate": evaluator.truncated()}, {"Copy": every}
     ladder: dict[str, Figures] = {}

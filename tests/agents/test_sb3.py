@@ -17,6 +17,7 @@ from textenv.agents.sb3 import (
     TextQPolicy,
     TextVecEnv,
     UpdateRewards,
+    trained_policy,
 )
 from textenv.episodes import Episodes
 from textenv.errors import InputError
@@ -108,3 +109,16 @@ def test_the_anchor_refuses_dqn(run):
     model = DQN(TextQPolicy, gym.make(ID, tokenizer=run), buffer_size=10, policy_kwargs={"start": run})
     with pytest.raises(InputError, match="on-policy"):
         model.learn(1, KlAnchor(run))
+
+
+def test_what_ppo_trained_writes_as_it_acts(run):
+    env = TextVecEnv(gym.make_vec(ID, 4, tokenizer=run, reward="length(3)"))
+    model = PPO(TextPolicy, env, 0.01, n_steps=16, policy_kwargs={"start": run}, seed=0).learn(128)
+    observations, done = env.reset(), [False]
+    while not done[0]:
+        observations, _, done, infos = env.step(model.predict(observations, deterministic=True)[0])
+    assert Reinforce(env.envs, trained_policy(model)).generate(temperature=0) == [infos[0]["text"]]
+    with pytest.raises(InputError, match="predict"):
+        trained_policy(PPO("MlpPolicy", env, n_steps=16))
+    with pytest.raises(InputError, match="policy_kwargs"):
+        PPO(TextPolicy, env)

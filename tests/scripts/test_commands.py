@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from textenv.agents.phases import Progress
+from textenv.data import load_styles
 from textenv.data.grammar import is_valid
 from textenv.runs import Run
 from textenv.scripts.display import TrainingDisplay
@@ -61,7 +62,7 @@ def test_resuming_does_not_run_a_file_that_only_the_run_names(textenv, file, tmp
     (tmp_path / "mine.py").write_text("def zero(texts): return [0] * len(texts)")
     flags, reward = ["train", "generate", "--out", tmp_path / "run"], ["--reward", f"{tmp_path}/mine.py:zero"]
     textenv(*flags, *reward, "--data", file, "--rl-steps", 0, *QUICK)
-    assert "give it again" in textenv(*flags, "--resume", status=1).err
+    assert "give the same one again" in textenv(*flags, "--resume", status=1).err
     assert "reward/zero" in textenv(*flags, *reward, "--resume", "--rl-steps", 1).err
 
 
@@ -80,6 +81,7 @@ def test_sample_is_seeded_and_the_same_in_a_new_process(textenv, run):
     assert subprocess.check_output(command, text=True) == texts
 
 
+@pytest.mark.filterwarnings("ignore:The vocabulary lacks")
 def test_sample_keeps_the_order_and_the_blank_lines_of_its_prompts(textenv, run, tmp_path):
     (tmp_path / "prompts.txt").write_text("two\n\n[bold] the\n")
     first, blank, last = textenv("sample", run.path, "--input", tmp_path / "prompts.txt").out.splitlines()
@@ -170,6 +172,10 @@ def test_transfer_from_a_file_for_each_style(textenv, styles, models, tmp_path):
     (columns,) = json.loads(textenv("evaluate", out, "--json", *judges).out).values()
     assert (columns["Copy"]["accuracy"], round(columns["Copy"]["source_bleu"])) == (0, 100)
     assert columns[str(out)]["accuracy"] > 0.9
+    (same := tmp_path / "same.txt").write_text("\n".join(example.text for example in load_styles(files).train))
+    (columns,) = json.loads(textenv("evaluate", out, "--json", *judges, "--outputs", same, "-n", 20).out).values()
+    assert columns["same.txt"] == columns["Copy"]
+    assert "60 lines" in textenv("evaluate", out, *judges, "--outputs", files[0], status=1).err
 
 
 def test_sari_of_aligned_files(textenv, tmp_path):

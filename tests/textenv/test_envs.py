@@ -12,6 +12,7 @@ from textenv.episodes import Episodes
 from textenv.errors import InputError
 from textenv.rewards import Bleu, Discriminator, GuiderMatching, Length, Repetition, Validity, as_reward
 
+pytestmark = pytest.mark.filterwarnings("ignore:The vocabulary lacks")
 ID = "textenv/Generate-v0"
 REWARDS = {
     "guider": lambda run, corpus: GuiderMatching(run),

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 from textenv.data import grammar, named
 from textenv.data.corpus import SPLITS, Corpus, Example
 from textenv.data.files import name_parts
 from textenv.data.levels import parse_level
-from textenv.data.loading import GRAMMAR, Data, in_grammar_splits, load, load_texts, split_files
+from textenv.data.loading import GRAMMAR, Data, in_grammar_splits, load, load_texts, names_files, split_files
 from textenv.data.tables import File, read_lines, read_table
 from textenv.errors import InputError, require
 
@@ -33,9 +33,11 @@ def load_styles(data: Data) -> Corpus[Example]:
     """Sentences with styles.
 
     `data` is a name, a table with `text` and `style`, (text, style) tuples, or sentences for each style: a dict, a
-    folder of files that are named for their styles, or such files with commas between.
+    folder of files that are named for their styles, or such files in a list or with commas between.
     """
     sets = {GRAMMAR: _grammar_labels, "yelp": named.yelp}
+    if names_files(data):
+        data = ",".join(map(str, cast(Sequence[Any], data)))
     if isinstance(data, Mapping) and not data.keys() <= set(SPLITS):
         piles = {s: read_lines(x) if isinstance(x, str | PathLike) else load_texts(x) for s, x in data.items()}
         corpus = Corpus([Example(text, style=str(style)) for style, texts in piles.items() for text in texts])
@@ -43,6 +45,8 @@ def load_styles(data: Data) -> Corpus[Example]:
         examples = [Example(text, style=name_parts(f.path)[0]) for f in files for text in read_lines(str(f))]
         corpus = Corpus(examples, source=",".join(map(str, files))).with_held_out()
     else:
+        alone = isinstance(data, str | PathLike) and (file := File.of(data)).path.is_file() and not file.is_table
+        require(not alone, f"{data} is one style. Give a file for each style, or a table with text and style.")
         corpus = _Columns(("text", "style")).load(data, sets)
     return _with_one_spelling(corpus)
 

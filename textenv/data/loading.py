@@ -1,5 +1,6 @@
 """What a `data=` argument means, where the data is plain sentences."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from os import PathLike
@@ -45,6 +46,10 @@ def load(
         require({"train"} <= set(lists) <= set(SPLITS), f"The keys of `data` are among {SPLITS}, and include 'train'.")
         for items in lists.values():
             require(isinstance(items, Iterable) and not isinstance(items, str), f"Expected a list: {items!r:.60}")
+            require(
+                not names_files(items),
+                "`data` lists files, and a list holds the data itself. Give one file or a folder.",
+            )
         train, validation, test = (convert(lists.get(name, ())) for name in SPLITS)
         require(train, "`data` has no sentences to train on.")
         return Corpus(train, validation, test)
@@ -58,6 +63,13 @@ def load(
     )
     train, validation, test = (read(files[name]) if name in files else [] for name in SPLITS)
     return Corpus(train, validation, test, str(file)).with_held_out()
+
+
+def names_files(items: object) -> bool:
+    """Whether `items` is a list of paths to files, which would otherwise pass for sentences."""
+    if not isinstance(items, list | tuple) or not items:
+        return False
+    return all(isinstance(item, str | PathLike) and os.path.isfile(item) for item in items)  # noqa: PTH113
 
 
 def split_files(folder: File) -> dict[str, File]:

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from textenv.data.files import PathArgument, cleaned, name_parts, plain_lines, r
 from textenv.errors import InputError, require
 
 HEADINGS = {
-    "text": ("text", "sentence", "caption", "review", "prompt", "source"),
+    "text": ("text", "sentence", "caption", "review", "prompt", "source", "complex", "original"),
     "source": ("source", "complex", "original"),
     "simple": ("simple", "simplified", "simplification", "reference", "target"),
     "level": ("level", "target level", "simple level", "grade", "difficulty", "cefr"),
@@ -84,11 +85,8 @@ def read_table(file: File, required: Sequence[str], optional: Sequence[str] = ()
     places = []
     for kind, names in wanted.items():
         found = next((name for name in names if name in header), None)
-        require(
-            found or (kind in optional and names == HEADINGS[kind]),
-            f"{path} has no {kind} column among {', '.join(header)[:200]!r}. Head one {names[0]!r}, "
-            f"or name it: {path.name}#{kind}=HEADING",
-        )
+        if not found and (kind in required or names != HEADINGS[kind]):
+            raise InputError(f"{path} has {_lacking(kind, names, header, path)}")
         require(header.count(found or "\n") < 2, f"{path} has two columns headed {found!r}. Rename one.")
         places.append(header.index(found) if found else None)
     table = []
@@ -99,6 +97,14 @@ def read_table(file: File, required: Sequence[str], optional: Sequence[str] = ()
             )
         table.append((line, [_cell(cells[i], path, line) if i is not None and i < len(cells) else "" for i in places]))
     return table
+
+
+def _lacking(kind: str, names: Sequence[str], header: list[str], path: Path) -> str:
+    among = repr(", ".join(header)[:200])
+    if names == HEADINGS[kind]:
+        return f"no {kind} column among {among}. Rename one to {names[0]!r}, or pick one: {path.name}#{kind}=HEADING"
+    close = get_close_matches(names[0], header, 1)
+    return f"no column {names[0]!r} among {among}." + (f" Did you mean {close[0]!r}?" if close else "")
 
 
 def _cell(value: object, path: Path, line: int) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from textenv.data import GRAMMAR, Data, load_corpus, read_lines
+from textenv.data import GRAMMAR, Data, load_corpus
 from textenv.devices import resolve_device
 from textenv.envs.single import TextEnv
-from textenv.envs.task import Task, checked_length, fitting_length
+from textenv.envs.task import Task, checked_length, fitting_length, listed
 from textenv.envs.vector import TextVectorEnv
 from textenv.episodes import Episodes
 from textenv.loading import load_vocabulary, run_of
@@ -55,8 +55,9 @@ def generation_task(
     if reward is None:
         reward = "repetition" if corpus is None else "validity" if corpus.source == GRAMMAR else "bleu"
     reward = parse_reward(reward, run=run, data=texts) if isinstance(reward, str) else as_reward(reward)
-    prompts = read_lines(prompts) if isinstance(prompts, str | PathLike) else prompts
-    beginnings = Episodes.from_prompts(vocabulary, prompts or [""], max_length).to(resolve_device(device))
+    prompts = listed(prompts or [""], "prompts")
+    beginnings = Episodes.from_prompts(vocabulary, prompts, max_length).to(resolve_device(device))
+    vocabulary.warn_of_unknown(prompts)
     return Task(vocabulary, reward, max_length, beginnings, texts)
 
 

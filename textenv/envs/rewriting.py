@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from textenv.data import GRAMMAR, Corpus, Data, Example, read_lines
+from textenv.data import GRAMMAR, Corpus, Data, Example
 from textenv.devices import resolve_device
-from textenv.envs.task import Task, checked_length, fitting_length
+from textenv.envs.task import Task, checked_length, fitting_length, listed
 from textenv.errors import require
 from textenv.loading import load_vocabulary, run_of
 from textenv.networks import Goal
@@ -75,6 +75,7 @@ class Rewriting:
         if self.sources is None:
             beginnings = requests(vocabulary, goal, kept, length)
         else:
-            sources = read_lines(self.sources) if isinstance(self.sources, str | PathLike) else self.sources
+            sources = listed(self.sources, "sources")
             beginnings = goal.pose(vocabulary, sources, self.target, length)
+            vocabulary.warn_of_unknown(sources)
         return Task(vocabulary, as_reward(chosen), length, beginnings.to(device), texts, goal, written)

@@ -23,7 +23,7 @@ def simplification_task(
         relabel: Take the targets from the estimator even if the data has levels. The default is as the run did.
     """
     env = Rewriting(**keywords)
-    relabel = bool(env.run and env.run.record.get("settings", {}).get("relabel")) if relabel is None else relabel
+    relabel = bool(env.run and env.run.relabels) if relabel is None else relabel
     corpus = env.corpus(load_pairs)
     if estimator is None and isinstance(env.saved_goal, Levels):
         goal = env.saved_goal

@@ -1,14 +1,18 @@
 """What an env's episodes are about."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
 
-from textenv.data import Example
+from textenv.data import Example, read_lines
+from textenv.data.files import PathArgument
+from textenv.data.tables import File
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks import Goal
@@ -88,6 +92,15 @@ class Task:
         if self.goal and self.pairs:
             return demonstrations(self.vocabulary, self.goal, self.pairs, self.max_length)
         return Episodes.from_texts(self.vocabulary, (not self.goal and self.texts) or [], self.max_length)
+
+
+def listed(texts: Sequence[str] | PathArgument, keyword: str) -> Sequence[str]:
+    """The texts of a keyword that takes a list or a file."""
+    if not isinstance(texts, str | PathLike):
+        return texts
+    found = os.path.exists(File.of(texts).path)  # noqa: PTH110 (pathlib raises on a long sentence)
+    require(found, f"{keyword}= is a list or a file, and there is no file {str(texts)[:80]!r}.")
+    return read_lines(texts)
 
 
 def checked_length(max_length: int) -> int:

@@ -37,6 +37,10 @@ class Evaluator:
         name = "The built-in grammar (synthetic)" if self.corpus.source == GRAMMAR else self.corpus.source
         return f"{name}, against {len(self.held_out):,} {self.split} sentences"
 
+    def comparable(self, count: int) -> int:
+        """`count`, or the number of training sentences if that is much lower: their self-BLEU is the mark."""
+        return count if len(self.corpus.train) >= 0.9 * count else max(2, len(self.corpus.train))
+
     def measure(self, texts: Sequence[str]) -> Figures:
         words = tokenize(texts)
         quality, likeness = self._references.bleu(words).mean(0), References(words, max(ORDERS)).self_bleu().mean(0)

@@ -59,11 +59,9 @@ def _edits(source: Counts, wanted: Counts, output: Counts, references: int) -> l
     for ngram, count in source.items():
         had = count * references
         made, asked = min(had, output[ngram] * references), min(had, wanted[ngram])
-        both_keep, both_delete, kept = (
-            both_keep + min(made, asked),
-            both_delete + had - max(made, asked),
-            kept + made + asked,
-        )
+        both_keep += min(made, asked)
+        both_delete += had - max(made, asked)
+        kept += made + asked
     deleted = 2 * references * source.total() - kept
     return [(len(added & to_add), len(added) + len(to_add)), (both_keep, kept), (both_delete, deleted)]
 

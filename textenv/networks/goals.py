@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from textenv.data.levels import parse_level
+from textenv.data.levels import CEFR, parse_level
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.networks.estimators import Estimator
@@ -115,6 +115,11 @@ class Levels(Goal):
 
     def _checked(self, target: object) -> float:
         level = parse_level(target, "The target")
+        if str(target).strip().lower() in CEFR:  # A scale that is fitted to CEFR levels may reach a little past them.
+            require(
+                0 < self.low < self.high < 9,
+                f"{target} is a CEFR level, and the {self.describe()} are not. Give a number.",
+            )
         require(self.low - 1e-4 <= level <= self.high + 1e-4, f"The target {target} is outside the {self.describe()}.")
         return min(max(level, self.low), self.high)
 

@@ -44,10 +44,8 @@ class TransformerPolicy(Policy):
         self.goal, self.pretrained = goal, pretrained
         self.config = {"model": config_of(self.model), "goal": goal, "pretrained": pretrained}
         self._centred: tuple[object, Tensor] | None = None
-        self.width, self.opening = (
-            self.model.get_output_embeddings().weight.shape[1],
-            getattr(vocabulary, "opening", []),
-        )
+        self.width = self.model.get_output_embeddings().weight.shape[1]
+        self.opening = getattr(vocabulary, "opening", [])
         self.layers = self.to(self.model.device).eval()._probe()
         if goal:
             typical = self._embed(torch.arange(min(len(vocabulary), 1000), device=self.device)).detach()

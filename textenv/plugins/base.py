@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from numbers import Real
+from pathlib import Path
+from traceback import extract_tb
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,6 +24,7 @@ from textenv.states import State
 from textenv.vocabulary import Vocabulary
 
 MAX_TERMS = 64
+_PACKAGE = Path(__file__).parents[1]
 PerEpisode = Tensor | np.ndarray | Sequence[float]
 
 
@@ -69,6 +72,7 @@ class Reward(ABC):
     @torch.no_grad()
     def score(self, episodes: Episodes) -> Scores:
         """Score finished episodes in one call. It gives what stepping through them gives."""
+        require(isinstance(episodes, Episodes), "`score` takes episodes: use Episodes.from_texts(vocabulary, texts).")
         return Scores.combine(self.terms, {plugin: plugin.values(episodes) for plugin in self.plugins}, episodes)
 
     def __add__(self, other: "RewardLike") -> "Reward":
@@ -99,6 +103,9 @@ class Reward(ABC):
 
     def __rmul__(self, other: "RewardLike | float") -> "Reward":
         return self * other if isinstance(other, Real) else as_reward(other) * self
+
+    def __truediv__(self, divisor: float) -> "Reward":
+        return self * (1 / divisor)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         """Envs share a reward. Gymnasium copies an env's keywords whenever its `spec` is read, models and all."""
@@ -162,7 +169,8 @@ class Plugin(Reward):
         try:
             yield
         except Exception as error:
-            raise RewardError(f"The reward {self.name!r} failed with {type(error).__name__}: {error}") from error
+            cause = f"{type(error).__name__}: {error}{_where(error)}"
+            raise RewardError(f"The reward {self.name!r} failed with {cause}") from error
 
     def check_finite(self, total: float | Tensor) -> None:
         """Refuse values whose sum is `total`, if any is NaN or infinite."""
@@ -170,7 +178,15 @@ class Plugin(Reward):
             raise RewardError(f"The reward {self.name!r} returned NaN or infinity.")
 
 
+def _where(error: Exception) -> str:
+    """The line of the user's own code that it came through, if it did."""
+    theirs = (f for f in extract_tb(error.__traceback__)[1:] if not Path(f.filename).is_relative_to(_PACKAGE))
+    return next((f" ({frame.filename}, line {frame.lineno})" for frame in theirs), "")
+
+
 def _shaped(output: Any, like: Tensor) -> Tensor:
+    if output is None:
+        raise ValueError("it returned None.")
     values = torch.as_tensor(output, dtype=torch.float32, device=like.device)
     if values.shape != like.shape:
         raise ValueError(f"it returned shape {tuple(values.shape)}, where {tuple(like.shape)} is needed.")
@@ -220,8 +236,9 @@ class DenseReward(Plugin):
         episodes = chunk.episodes
         counted = (chunk.positions >= episodes.prompt_lengths[:, None]) & (chunk.positions < episodes.lengths[:, None])
         with self._running_on(episodes):
-            output, state = self.advance(chunk, state)
-            return torch.where(counted, _shaped(output, chunk.ids), 0.0), state
+            if not isinstance(result := self.advance(chunk, state), tuple):
+                raise ValueError("`advance` returns two things: the values, and the state.")
+            return torch.where(counted, _shaped(result[0], chunk.ids), 0.0), result[1]
 
     def values(self, episodes: Episodes) -> Tensor:
         def compute(rows: Tensor, bucket: Episodes) -> Tensor:

@@ -20,6 +20,11 @@ MAX_EXPRESSION_CHARACTERS = 500
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _STRING_OR_FILE = re.compile(r"""(?:(['"])([^'"]+\.py)\1|([\w.~/\\][\w.~/\\:-]*\.py)):(\w+)|"[^"]*"|'[^']*'""")
+_HINTS = {
+    "run": " It needs a trained run: pass tokenizer=RUN.",
+    "data": " Give the env data=.",
+    "pairs": " Give the env data=.",
+}
 _SYNTAX = "use names, FILE.py:NAME, numbers, +, -, * and literal arguments, as in guider(centred=False)"
 
 
@@ -93,7 +98,7 @@ class _Parser:
         try:
             return as_reward(found(*positional, **named))
         except TypeError as error:
-            hint = " It needs a trained run: pass tokenizer=RUN." if "run" in unfilled and "run" not in named else ""
+            hint = next((hint for key, hint in _HINTS.items() if f"'{key}'" in str(error) and key not in named), "")
             raise InputError(f"Cannot make the reward {found.__name__}: {error}.{hint}") from error
 
 

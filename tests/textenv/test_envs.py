@@ -163,3 +163,10 @@ def test_the_vector_env_can_take_and_give_tensors():
     for actions in torch.randint(6, (12, 4)):
         for array, tensor in zip(arrays.step(actions.numpy())[:4], tensors.step(actions)[:4], strict=True):
             assert np.allclose(array, tensor.cpu().numpy())
+
+
+def test_envs_that_draw_ahead_get_the_prompts_that_single_ones_do():
+    keywords = {"data": ["a b c"], "prompts": ["a", "b", "c", "a b", ""], "reward": "length(1)"}
+    native, single = (gym.make_vec(ID, 3, mode, **keywords) for mode in (None, "sync"))
+    for seed in (5, *[None] * 140, [None, 7, None], *[None] * 70):
+        np.testing.assert_array_equal(native.reset(seed=seed)[0], single.reset(seed=seed)[0])

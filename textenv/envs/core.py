@@ -1,6 +1,6 @@
 """The rules of an episode, written once for a batch of tensors on a device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,12 +53,9 @@ class Core:
             self._ledger = Ledger(task.reward, self._running)
 
     @torch.no_grad()
-    def restart(self, rows: np.ndarray, rngs: Sequence[np.random.Generator], fresh: Episodes | None) -> None:
-        """Begin new episodes in `rows`: `fresh`, or else a draw with each row's own generator."""
-        task = self.task
-        if fresh is None:
-            fresh = task.beginnings([task.draw(rngs[row]) for row in rows] if task.draws else np.zeros_like(rows))
-        index = torch.as_tensor(rows, device=task.device)
+    def restart(self, rows: np.ndarray, fresh: Episodes) -> None:
+        """Begin the `fresh` episodes in `rows`."""
+        index = torch.as_tensor(rows, device=self.task.device)
         for running, new in zip(self._running.tensors, fresh.tensors, strict=True):
             running.index_copy_(0, index, new)
         self.live = self.live.index_fill(0, index, True)

@@ -28,7 +28,10 @@ class TextEnv(gymnasium.Env[Any, np.int64]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._core.restart(_ONLY_ROW, [self.np_random], self.task.posed(options, 1) if options else None)
+        task = self.task
+        if (fresh := task.posed(options, 1) if options else None) is None:
+            fresh = task.beginnings([task.draw(self.np_random)]) if task.draws else task.prompts
+        self._core.restart(_ONLY_ROW, fresh)
         return observation_row(self._core.observations(), 0), {}
 
     def step(self, action: np.int64 | int) -> tuple[Any, float, bool, bool, dict[str, Any]]:

@@ -1,0 +1,31 @@
+"""Choosing what each of many envs is asked next."""
+
+import numpy as np
+
+from textenv.envs.task import Task
+from textenv.episodes import Episodes
+
+_AHEAD = 64
+
+
+class Draws:
+    """Each env has its own generator, and gets what a single env would. Drawing ahead saves a call for each episode."""
+
+    def __init__(self, task: Task, size: int) -> None:
+        self._task = task
+        self._rngs = np.random.default_rng().spawn(size) if task.draws else []
+        self._choices, self._used = np.zeros((len(self._rngs), _AHEAD), np.int64), np.full(size, _AHEAD)
+
+    def seed(self, row: int, seed: int) -> None:
+        if self._rngs:
+            self._rngs[row], self._used[row] = np.random.default_rng(seed), _AHEAD
+
+    def beginnings(self, rows: np.ndarray) -> Episodes:
+        """The next episode of each env in `rows`."""
+        if not self._rngs:
+            return self._task.beginnings(np.zeros_like(rows))
+        for row in rows[self._used[rows] == _AHEAD].tolist():
+            self._choices[row], self._used[row] = self._task.draw(self._rngs[row], _AHEAD), 0
+        used = self._used[rows]
+        self._used[rows] = used + 1
+        return self._task.beginnings(self._choices[rows, used])

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from textenv.agents.actor import Actor
 from textenv.agents.collection import AnyEnv, tasks_of
@@ -56,7 +56,7 @@ class Agent:
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[np.ndarray, None]:
         """The next token for an observation or a batch of them, with SB3's signature. No state need be passed back."""
-        observation = observation if isinstance(observation, Mapping) else np.asarray(observation)
+        observation = observation if isinstance(observation, Mapping | Tensor) else np.asarray(observation)
         shape = np.shape(observation["output"] if isinstance(observation, Mapping) else observation)[:-1]
         batch = observation if shape else observation_row(observation, None)
         return self._actor.act(batch, 0.0 if deterministic else 1.0).numpy(force=True).reshape(shape), None

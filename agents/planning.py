@@ -11,6 +11,7 @@ from textenv.decoding import STEPS_BETWEEN_WAITS, choose, decode, read
 from textenv.drawing import Chance, draw, uniforms
 from textenv.episodes import Episodes
 from textenv.errors import require
+from textenv.graphs import weight_places
 from textenv.networks import Policy, PrefixValue
 from textenv.plugins import Chunk, DenseReward, Reward
 from textenv.plugins.base import Composition
@@ -97,13 +98,14 @@ class Planner:
         policy, settings, stride = self.policy, self.settings, self.settings.stride or 1
         tokens, state = read(policy, start, policy.prior(len(start), generator) * (temperature > 0))
         hidden, state = policy(tokens[:, None], state)
-        now = self.begin(start, hidden[:, 0], state)
+        now = self.begin(replace(start, prompt_lengths=start.lengths), hidden[:, 0], state)
+        places = weight_places(part for plugin in self.plugins for part in vars(plugin).values())
         ids, lengths, rows = start.ids.clone(), start.lengths.clone(), torch.arange(len(start), device=start.device)
         sums = torch.zeros(len(self.plugins), device=start.device)
         for plan in range(1, start.width + 1):
             if policy.replays and not self._deferred:
                 chance = uniforms(generator, start.device, settings.horizon + 1, len(rows), settings.candidates)
-                now, seen = policy.replayer(Planner._advance, self, now, temperature, chance)
+                now, seen = policy.replayer(Planner._advance, self, now, temperature, chance, reading=places)
             else:
                 now, seen = self._advance(now, temperature, generator)
             sums += seen
@@ -168,8 +170,8 @@ class Planner:
         if forced is not None:
             tokens, forced = tokens.where(forced[:, 0] == self.policy.vocabulary.pad_id, forced[:, 0]), forced[:, 1:]
         rows = torch.arange(len(tokens), device=tokens.device) // count
-        begun, state, steps = now.episodes[rows].extended(tokens[:, None]), take_rows(now.state, rows), self._steps
-        return decode(self.policy, begun, tokens, state, steps(begun) - 1, forced, temperature, rest)
+        begun, state = now.episodes[rows].extended(tokens[:, None]), take_rows(now.state, rows)
+        return decode(self.policy, begun, tokens, state, self._steps(begun) - 1, forced, temperature, rest)
 
     def _score(self, now: Standing, rows: Tensor, futures: Episodes) -> tuple[Tensor, Tensor]:
         """The score of each continuation, whose episode is in `rows`, and the sum of each plug-in's values."""

@@ -133,7 +133,7 @@ def rehearse(policy: Policy, real: Episodes, max_length: int, reward: Callable[[
     with TemporaryDirectory() as folder, seeded(0), distributed.alone():
         run = Run.create(folder, vocabulary, max_length, overwrite=False)
         if hasattr(policy, "guider"):
-            policy = deepcopy(policy)
+            policy = deepcopy(policy).to(policy.device)  # `to` puts an LSTM's weights back in cuDNN's one buffer.
             policy.calibrate(real, real)
             run.save("policy", policy)
         if isinstance(policy.goal, Styles):

@@ -1,10 +1,11 @@
 """CUDA graphs, which launch all the kernels of a function in one call."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 Result = TypeVar("Result")
@@ -27,9 +28,10 @@ class Replayer:
     def __init__(self) -> None:
         self._recordings: dict[tuple[Any, ...], _Recording] = {}
 
-    def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def __call__(self, function: Callable[..., Result], *arguments: Any, reading: tuple[int, ...] = ()) -> Result:
+        """`reading` is the `weight_places` of any networks that may have moved since an earlier call."""
         leaves = tree_leaves(arguments)
-        key = function, *((leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+        key = function, reading, *((leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves)
         recording = self._recordings.pop(key) if key in self._recordings else _record(function, arguments)
         graph, inputs, outputs = self._recordings[key] = recording
         if len(self._recordings) > _GRAPHS_KEPT:
@@ -43,6 +45,11 @@ class Replayer:
         return type(self), ()
 
 
+def weight_places(things: Iterable[object]) -> tuple[int, ...]:
+    """The addresses of the weights of any networks among `things`."""
+    return tuple(weight.data_ptr() for thing in things if isinstance(thing, nn.Module) for weight in thing.parameters())
+
+
 def _record(function: Callable[..., Any], arguments: tuple[Any, ...]) -> _Recording:
     """The first call, in which libraries set themselves up, must be on a side stream and not recorded."""
     arguments = tree_map_only(Tensor, lambda tensor: tensor.clone(memory_format=torch.contiguous_format), arguments)
@@ -51,6 +58,7 @@ def _record(function: Callable[..., Any], arguments: tuple[Any, ...]) -> _Record
     with torch.cuda.stream(stream):
         function(*arguments)
     torch.cuda.current_stream().wait_stream(stream)
+    gc.collect()  # A graph that was freed during the recording would spoil it.
     with torch.cuda.graph(graph):
         outputs = function(*arguments)
     return _Recording(graph, _tensors(tree_leaves(arguments)), outputs)

@@ -45,6 +45,9 @@ class Recurrence(nn.Module):
         if inputs.shape[1] == 1 and (len(inputs) <= _ROWS_FOR_CELL or not inputs.is_cpu):
             hidden, cell = torch.lstm_cell(inputs[:, 0], state, *self.lstm.all_weights[0])
             return hidden[:, None], (hidden, cell)
+        if inputs.is_cuda and torch.is_autocast_enabled("cuda"):  # cuDNN might get float16, whose gradients underflow.
+            with torch.autocast("cuda", enabled=False):
+                return self(inputs.float(), tuple(part.float() for part in state))
         outputs, (hidden, cell) = self.lstm(inputs, tuple(part[None].contiguous() for part in state))
         return outputs, (hidden[0], cell[0])
 

@@ -17,7 +17,7 @@ _FEWEST_MULTIPLICATIONS = 2**20
 _MOST_ROWS_TO_PACK_FOR, _USES_BEFORE_PACKING = 96, 4
 """Packing a weight makes a product with few rows up to twice as fast, and costs as much as several of them."""
 
-_View = tuple[Tensor, torch.Size]
+_View = tuple[object, ...]
 
 
 @dataclass
@@ -60,7 +60,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """(N, width) and (M, width) → (N, M). It is the operator that `torch.compile` uses, and has no gradient."""
-    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias if bias is None else bias.contiguous(), "none", [], "")
 
 
 class _Product(torch.autograd.Function):
@@ -100,5 +100,5 @@ def _packed(weight: Tensor) -> Tensor:
 
 
 def _view(weight: Tensor) -> _View:
-    """A slice or a transpose is a new object each time, so it is known by its owner and its shape."""
-    return weight if weight._base is None else weight._base, weight.shape
+    """A slice or a transpose is a new object each time, so it is known by its owner and its place in that."""
+    return weight if weight._base is None else weight._base, weight.shape, weight.stride(), weight.storage_offset()

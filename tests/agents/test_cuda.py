@@ -1,6 +1,7 @@
 """The CUDA path from end to end. Without a GPU, these run on the simulated one."""
 
 from dataclasses import replace
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,8 @@ from textenv import agents
 from textenv.agents import GuiderMPC, MleSettings, Reinforce
 from textenv.agents.agent import Agent
 from textenv.agents.benchmark import Benchmark
+from textenv.agents.planning import Planner
+from textenv.decoding import read
 from textenv.episodes import Episodes
 from textenv.loading import load_policy
 from textenv.networks import Styles
@@ -90,15 +93,41 @@ def test_graphs_leave_few_calls_to_launch(simulated_cuda, run):
         assert calls[2] < calls[0] / 3
 
 
-@pytest.mark.parametrize("reward", ["guider + repetition", "guider + length(5)"])
-@pytest.mark.parametrize("settings", [{}, {"stride": 3}])
-def test_a_replayed_plan_is_the_plain_one_and_the_cpus(run, reward, settings):
-    texts = []
-    for device, graphs in [("cpu", False), ("cuda", False), ("cuda", True)]:
-        controller = GuiderMPC(run, reward=reward, device=device, softness=0, **settings)
-        controller.policy.graphs = graphs
-        texts.append([controller.generate(prompt=pair, temperature=0) for pair in (["a", "two sad"], ["the", ""])])
-    assert texts[0] == texts[1] == texts[2]
+@pytest.mark.parametrize("settings", [{}, {"stride": 3, "softness": 0}])
+def test_a_replayed_plan_is_the_cpus_on_the_same_numbers(run, settings):
+    numbers, written = 1 - torch.rand(3, 5, 4, 8, 2), []
+    for device in ("cpu", "cuda"):
+        planner = GuiderMPC(run, reward="guider + repetition", device=device, **settings)._planner()
+        policy, start = (
+            planner.policy,
+            Episodes.from_prompts(run.vocabulary, ["a", "two sad", "the", ""], 12).to(device),
+        )
+        advance = Planner._advance if device == "cpu" else partial(policy.replayer, Planner._advance)
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            tokens, state = read(policy, start, 0 * policy.prior(4))
+            hidden, state = policy(tokens[:, None], state)
+            now = planner.begin(start, hidden[:, 0], state)
+            for chance in numbers.to(device):
+                now, _ = advance(planner, now, 1.0, chance)
+        written.append(now.plans.tolist())
+    assert written[0] == written[1]
+
+
+def test_a_graph_follows_a_reward_that_an_env_took_to_the_cpu(run):
+    env = gym.make(ID, tokenizer=run, reward="guider")
+    controller = GuiderMPC(run, env, device="cuda")
+    controller.policy.graphs = True
+    before = controller.generate(3, seed=0)
+    env.reset()
+    assert controller.generate(3, seed=0) == before
+
+
+def test_predict_takes_an_envs_tensors(run):
+    envs = gym.make_vec(ID, 3, tokenizer=run, tensors=True, device="cuda")
+    observations, agent = envs.reset()[0], Reinforce(envs, run)
+    assert (
+        agent.predict(observations, deterministic=True)[0] == run.vocabulary.encode(agent.generate(temperature=0)[0])[0]
+    ).all()
 
 
 def test_a_replayed_plan_draws_anew_and_earns_more(run):

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 from textenv.agents import GuiderMPC, Reinforce
+from textenv.agents.agent import Agent
 from textenv.agents.benchmark.trials import evaluate_agent
 from textenv.agents.planning import Planner
 from textenv.episodes import Episodes
 from textenv.errors import InputError
-from textenv.networks import LstmPolicy
+from textenv.networks import LstmPolicy, Seq2SeqPolicy, Styles
 from textenv.rewards import DenseReward, parse_reward
 from textenv.vocabulary import WordVocabulary
 
@@ -114,3 +115,24 @@ def test_a_dense_reward_that_gives_nan_is_named(coin, monkeypatch):
         GuiderMPC(policy, env).generate(2)
     with pytest.raises(InputError, match="'delayed' returned NaN"):
         GuiderMPC(policy, env).predict(env.reset()[0])
+
+
+def test_what_an_episode_already_holds_counts_in_its_plans(coin):
+    env, policy = coin
+    begun = Episodes.from_prompts(policy.vocabulary, [""], 5).extended(torch.tensor([[4, 4]]))
+    reward, seen = env.unwrapped.task.reward, []
+    advance = reward.advance
+    reward.advance = lambda chunk, state: (
+        seen.append((chunk.positions[0, 0].item(), state[0][0].tolist())) or advance(chunk, state)
+    )
+    GuiderMPC(policy, env).write(begun, 1.0)
+    assert (2, [4, 4]) in seen
+
+
+@pytest.mark.parametrize(("length", "horizon"), [(21, 10), (20, 32)])
+def test_a_long_stride_may_run_past_a_transformers_last_position(length, horizon):
+    vocabulary, goal = WordVocabulary(["a", "b"]), Styles(["x", "y"])
+    policy = Seq2SeqPolicy.from_nothing(vocabulary, goal, length, 16, 1)
+    policy.special[vocabulary.eos_id] = True
+    controller = GuiderMPC(Agent(policy, length, 0, "cpu"), reward=Delayed(), horizon=horizon)
+    assert controller.write(goal.pose(vocabulary, ["a b"], "x", length), 1.0).lengths.tolist() == [length]

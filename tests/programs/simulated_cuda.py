@@ -23,6 +23,10 @@ def tensors_in(*values):
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 
+def addresses(*values):
+    return [tensor.data_ptr() for tensor in tensors_in(values)]
+
+
 def on_device(tensor):
     return hasattr(tensor.untyped_storage(), "simulated")
 
@@ -51,7 +55,8 @@ class Graph:
 
     def replay(self):
         with torch._C.DisableTorchFunction():
-            for function, args, kwargs, recorded in self.calls:
+            for function, args, kwargs, recorded, places in self.calls:
+                assert places == addresses(args, kwargs), "A graph reads memory that has been freed."
                 for old, new in zip(recorded, tensors_in(function(*args, **kwargs)), strict=True):
                     if old.data_ptr() != new.data_ptr():
                         old.copy_(new)
@@ -102,7 +107,7 @@ class SimulatedCuda(TorchFunctionMode):
         self.calls += bool(made) and there
         if self._graph and (made or name == "__setitem__"):
             assert "rand" not in name, "A graph would need its generator registered."
-            self._graph.calls.append((function, args, kwargs, made))
+            self._graph.calls.append((function, args, kwargs, made, addresses(args, kwargs)))
         return result
 
     def _moved(self, name, args, kwargs):
@@ -122,13 +127,18 @@ class SimulatedCuda(TorchFunctionMode):
 
     def _checked(self, name, args, kwargs, given):
         """Whether the result is on the device."""
+        if name == "copy_" and on_device(given[0]) != on_device(given[1]):
+            self._wait()
         if name in ACROSS_DEVICES or not any(map(on_device, given)):
             return bool(given) and on_device(given[0])
         indices = tensors_in(args[1]) if name in ("__getitem__", "__setitem__") else []
         strays = [t for t in given if t.ndim and not on_device(t) and not any(t is index for index in indices)]
         assert not strays, f"{name} was given tensors on two devices."
         assert name not in ("__array__", "numpy") or kwargs.get("force"), "NumPy cannot read a GPU's memory."
-        if name in WAITING or any(index.dtype == torch.bool or not on_device(index) for index in indices):
+        asks = any(index.dtype == torch.bool or not index.ndim or not on_device(index) for index in indices)
+        sizes = name == "repeat_interleave" and len(given) > 1
+        sends = name == "__setitem__" and indices and not isinstance(args[2], Tensor)
+        if name in WAITING or asks or sizes or sends or (name == "where" and len(args) == 1):
             self._wait()
         return True
 

@@ -37,7 +37,7 @@ def scored(run, reward):
 
 
 MISTAKES = {
-    "lists files": lambda run: gym.make(ID, data=["formal.txt", "casual.txt"]),
+    "lists files": lambda run: gym.make(ID, data=["formal.txt", "mistyped.txt"]),
     "a file for each style": lambda run: load_styles("formal.txt"),
     "no column 'titel'.*Did you mean 'title'": lambda run: load_corpus("recipes.csv#Titel"),
     "prompts= is a list or a file": lambda run: gym.make(ID, prompts="a cook " * 100),

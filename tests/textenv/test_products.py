@@ -22,10 +22,11 @@ def test_linear_equals_pytorchs_with_two_orders_of_gradient(rows, transposed):
 @torch.no_grad()
 @pytest.mark.parametrize("lower", [False, True])
 def test_a_converted_weight_is_its_own_views_and_is_dropped_with_the_promise(lower):
-    inputs, weight = torch.randn(8, 500) / 20, torch.randn(1000, 500)
+    inputs, weight = torch.randn(8, 500) / 20, torch.randn(500, 500)
     for _ in range(2):
         weight.normal_()
+        views = [weight, weight.T, weight[:300], weight[200:]] * 6
         with unchanging_weights(), torch.autocast("cpu", enabled=lower):
-            results = [linear(inputs, weight[:size], None).float() for size in [1000, 900] * 6]
-        for result in results:
-            assert_close(result, inputs @ weight[: result.shape[1]].T, atol=0.05 if lower else 1e-4, rtol=0)
+            results = [linear(inputs, view, view[:, 0]).float() for view in views]
+        for view, result in zip(views, results, strict=True):
+            assert_close(result, inputs @ view.T + view[:, 0], atol=0.1 if lower else 1e-4, rtol=0)

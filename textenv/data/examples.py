@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from os import PathLike
-from typing import Any, cast
+from typing import Any
 
 from textenv.data import grammar, named
 from textenv.data.corpus import SPLITS, Corpus, Example
@@ -36,12 +36,10 @@ def load_styles(data: Data) -> Corpus[Example]:
     folder of files that are named for their styles, or such files in a list or with commas between.
     """
     sets = {GRAMMAR: _grammar_labels, "yelp": named.yelp}
-    if names_files(data):
-        data = ",".join(map(str, cast(Sequence[Any], data)))
     if isinstance(data, Mapping) and not data.keys() <= set(SPLITS):
         piles = {s: read_lines(x) if isinstance(x, str | PathLike) else load_texts(x) for s, x in data.items()}
         corpus = Corpus([Example(text, style=str(style)) for style, texts in piles.items() for text in texts])
-    elif isinstance(data, str | PathLike) and data not in sets and (files := _style_files(data)):
+    elif not (isinstance(data, str) and data in sets) and (files := _style_files(data)):
         examples = [Example(text, style=name_parts(f.path)[0]) for f in files for text in read_lines(str(f))]
         corpus = Corpus(examples, source=",".join(map(str, files))).with_held_out()
     else:
@@ -95,7 +93,9 @@ class _Columns:
         return examples
 
 
-def _style_files(data: str | PathLike[str]) -> list[File]:
+def _style_files(data: Any) -> list[File]:
+    if not isinstance(data, str | PathLike):
+        return list(map(File.of, data)) if names_files(data) else []
     file = File.of(data)
     if file.path.is_dir() and "train" not in split_files(file):
         paths = [path for path in sorted(file.path.iterdir()) if path.is_file() and not path.name.startswith(".")]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from textenv.data import grammar, named
@@ -69,7 +70,8 @@ def names_files(items: object) -> bool:
     """Whether `items` is a list of paths to files, which would otherwise pass for sentences."""
     if not isinstance(items, list | tuple) or not items:
         return False
-    return all(isinstance(item, str | PathLike) and os.path.isfile(item) for item in items)  # noqa: PTH113
+    paths = all(isinstance(item, str | PathLike) and Path(item).suffix[1:].isalnum() for item in items)
+    return paths and any(map(os.path.isfile, items))
 
 
 def split_files(folder: File) -> dict[str, File]:

@@ -84,6 +84,10 @@ class Seq2SeqPolicy(TransformerPolicy):
 
         counts, shift, mask, encoded, *cached = state
         length, half = ids.shape[1], len(cached) // 2
+        if (room := self.window + 1 - count) < length:  # A row that has ended may be fed on past the last position.
+            hidden = encoded.new_zeros(len(ids), 0, self.width)
+            hidden, state = self._decode(ids[:, :room], state, count) if room > 0 else (hidden, state)
+            return torch.constant_pad_nd(hidden, (0, 0, 0, length - hidden.shape[1])), state
         if count:
             own = [tensor[:, :, -count:] for tensor in cached[:half]]
             cross = [widened(t, (*t.shape[:2], mask.shape[1], t.shape[3])) for t in cached[half:]]

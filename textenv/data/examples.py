@@ -1,7 +1,7 @@
 """What a `data=` argument means, where each sentence has a level, a source or a style."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from os import PathLike
@@ -12,7 +12,7 @@ from textenv.data.corpus import SPLITS, Corpus, Example
 from textenv.data.files import name_parts
 from textenv.data.levels import parse_level
 from textenv.data.loading import GRAMMAR, Data, in_grammar_splits, load, load_texts, names_files, split_files
-from textenv.data.tables import File, read_lines, read_table
+from textenv.data.tables import File, Row, read_lines, read_table
 from textenv.errors import InputError, require
 
 MAX_STYLES = 32
@@ -63,7 +63,7 @@ class _Columns:
 
     def _read(self, file: File) -> list[Example]:
         rows = read_table(file, self.required, self.optional)
-        examples = self._examples([(f"{file.path}, line {line}", cells) for line, cells in rows if any(cells)])
+        examples = self._examples([row for row in rows if any(row[1])], lambda line: f"{file.path}, line {line}")
         require(examples, f"{file.path} has no rows under its header.")
         return examples
 
@@ -75,18 +75,18 @@ class _Columns:
             cells = [item.get(kind) for kind in kinds] if isinstance(item, Mapping) else item
             if not isinstance(cells, tuple | list) or not len(self.required) <= len(cells) <= len(kinds):
                 raise InputError(f"Item {index} of `data` is {item!r:.60}, not a tuple of {', '.join(kinds)}.")
-            rows.append((f"Item {index} of `data`", ["" if cell is None else str(cell).strip() for cell in cells]))
-        return self._examples(rows)
+            rows.append((index, ["" if cell is None else str(cell).strip() for cell in cells]))
+        return self._examples(rows, "Item {} of `data`".format)
 
-    def _examples(self, rows: Sequence[tuple[str, list[str]]]) -> list[Example]:
+    def _examples(self, rows: Sequence[Row], where: Callable[[int], str]) -> list[Example]:
         """An optional column is filled in every row or in none."""
         filled = any(any(cells[len(self.required) :]) for _, cells in rows)
         kinds, examples = self.required + self.optional * filled, []
-        for where, cells in rows:
+        for number, cells in rows:
             row = dict(zip(kinds, [*cells, ""], strict=False))
             if empty := [kind for kind in kinds if not row[kind]]:
-                raise InputError(f"{where}: the {empty[0]} is missing. Fill it in, or delete the row.")
-            level = parse_level(row["level"], where) if "level" in row else None
+                raise InputError(f"{where(number)}: the {empty[0]} is missing. Fill it in, or delete the row.")
+            level = parse_level(row["level"], where(number)) if "level" in row else None
             examples.append(
                 Example(row.get("simple") or row["text"], row.get("source", ""), level, row.get("style", ""))
             )

@@ -33,7 +33,7 @@ def read_text(path: Path) -> str:
 
 def visible(text: str) -> str:
     """Without control characters and colour codes."""
-    return _INVISIBLE.sub("", text)
+    return text if text.isprintable() else _INVISIBLE.sub("", text)
 
 
 def cleaned(text: str, path: Path, line: int) -> str:

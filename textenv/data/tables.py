@@ -26,8 +26,8 @@ _JSON, _DELIMITED = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 _LINES_ABOVE_HEADER = 20
 _NO_DELIMITER = "\x1f"
 
-Row = tuple[int, list[str]]
-"""The line that a row starts on, and its cells."""
+Row = tuple[int, Sequence[str]]
+"""The line that a row starts on, and its cells. Those that are kept are tuples, which the garbage collector skips."""
 
 
 @dataclass(frozen=True)
@@ -89,13 +89,14 @@ def read_table(file: File, required: Sequence[str], optional: Sequence[str] = ()
             raise InputError(f"{path} has {_lacking(kind, names, header, path)}")
         require(header.count(found or "\n") < 2, f"{path} has two columns headed {found!r}. Rename one.")
         places.append(header.index(found) if found else None)
-    table = []
+    table: list[Row] = []
     for line, cells in rows:
         if "".join(cells[len(header) :]).strip():
             raise InputError(
                 f"{path}, line {line}, has {len(cells)} cells under {len(header)} headings. Quote its text."
             )
-        table.append((line, [_cell(cells[i], path, line) if i is not None and i < len(cells) else "" for i in places]))
+        picked = [_cell(cells[i], path, line) if i is not None and i < len(cells) else "" for i in places]
+        table.append((line, tuple(picked)))
     return table
 
 
@@ -117,7 +118,7 @@ def _heading(cell: str) -> str:
     return " ".join(cell.casefold().replace("_", " ").replace("-", " ").split())
 
 
-def _records(path: Path, text: str) -> tuple[list[str], Iterable[tuple[int, list[Any]]]]:
+def _records(path: Path, text: str) -> tuple[list[str], Iterable[tuple[int, Sequence[Any]]]]:
     """JSON objects, one on each line or all in one list."""
     whole, records = text.lstrip().startswith("["), []
     for line, source in enumerate([text] if whole else text.rstrip().split("\n"), start=1):

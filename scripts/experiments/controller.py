@@ -32,11 +32,8 @@ def compare(
     folder = Run(run)
     env = gym.make_vec("textenv/Generate-v0", tokenizer=folder, data=folder.source, reward=reward)
     plain = Agent(folder.policy("pretrained"), folder.max_length, seed=0, device="auto")
-    controller, generator = (
-        GuiderMPC(plain, env, horizon=horizon).learn(value_tokens),
-        torch.Generator(plain.device).manual_seed(0),
-    )
-    score = controller.reward.score
+    controller = GuiderMPC(plain, env, horizon=horizon).learn(value_tokens)
+    score, generator = controller.reward.score, torch.Generator(plain.device).manual_seed(0)
 
     def best_of(count: int) -> Episodes:
         pool = plain.write(tasks_of(env)[0].blank(texts * count), 1.0, generator)

@@ -168,6 +168,7 @@ def test_predict_drives_an_env_to_the_greedy_text(run):
         assert [info["text"]] == agent.generate(prompt=prompt, temperature=0)
 
 
+@pytest.mark.filterwarnings("ignore:The vocabulary lacks")
 def test_a_prompts_unknown_words_come_back_as_given(run):
     assert all(text.startswith(("a Zebra ", "a Zebra.")) for text in Reinforce.load(run).generate(5, prompt="a Zebra"))
 

@@ -169,7 +169,7 @@ def test_transfer_trains_on_five_lines_in_any_script_and_its_agent_saves_whole(l
 
 
 def test_a_scale_on_which_higher_is_simpler_is_refused(pairs, tmp_path):
-    with pytest.raises(InputError, match="Negate the levels"):
+    with pytest.raises(InputError, match="negate them"):
         train_simplify(tmp_path, [(p.source, p.text, -p.level) for p in pairs.train], SimplifySettings(model="lstm"))
 
 

@@ -89,7 +89,7 @@ class PlanningActor(Actor):
             self._plans[due], sums = planner.plan(now, temperature, self.generator)
             planner.check(sums)
             self._committed[due] = now.episodes.lengths + (planner.settings.stride or 1)
-        planned = self._plans.gather(1, seen.lengths.clamp(max=seen.width - 1)[:, None])[:, 0]
+        planned = self._plans.gather(1, seen.ahead(1))[:, 0]
         return planned.masked_fill(seen.ended, self.policy.vocabulary.eos_id)
 
     def _carry(self, fresh: Tensor, hidden: Tensor) -> None:

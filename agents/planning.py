@@ -132,7 +132,7 @@ class Planner:
         count, episodes, forced = self.settings.candidates, now.episodes, None
         rows = torch.arange(len(episodes) * count, device=episodes.device) // count
         if self._maximises:  # The best continuation so far stays in the running.
-            forced = now.plans.gather(1, _ahead(episodes, self._steps(episodes)))[rows]
+            forced = now.plans.gather(1, episodes.ahead(self._steps(episodes)))[rows]
             others = torch.arange(len(rows), device=rows.device) % count > 0
             forced = forced.masked_fill(others[:, None], self.policy.vocabulary.pad_id)
         futures = self._continuations(now, count, temperature, chance, forced)
@@ -154,7 +154,7 @@ class Planner:
     def _advance(self, now: Standing, temperature: float, chance: Chance) -> tuple[Standing, Tensor]:
         """Plan, and commit to `stride` tokens."""
         plans, sums = self.plan(now, temperature, chance)
-        positions = _ahead(now.episodes, self.settings.stride or 1)
+        positions = now.episodes.ahead(self.settings.stride or 1)
         tokens = plans.gather(1, positions)
         episodes = now.episodes.extended(tokens)
         hidden, state = self.policy(tokens, now.state)
@@ -177,7 +177,7 @@ class Planner:
         """The score of each continuation, whose episode is in `rows`, and the sum of each plug-in's values."""
         horizon, lengths = self.settings.horizon, now.episodes.lengths[rows, None]
         within = lengths + torch.arange(horizon, device=rows.device) < futures.lengths[:, None]
-        positions = _ahead(now.episodes, horizon)[rows]
+        positions = now.episodes.ahead(horizon)[rows]
         chunk = Chunk(futures, futures.ids.gather(1, positions), positions)
         values, _ = self.read_on(chunk, tuple(take_rows(state, rows) for state in now.dense))
         scores = values[-1][:, -1] * ~futures.ended if self.value else torch.zeros(len(rows), device=rows.device)
@@ -204,11 +204,6 @@ class Planner:
     @property
     def _maximises(self) -> bool:
         return not self.settings.softness and self.settings.candidates > 1
-
-
-def _ahead(episodes: Episodes, count: int) -> Tensor:
-    """(B, count) the columns of each row's next tokens, which stop at the last."""
-    return (episodes.lengths[:, None] + torch.arange(count, device=episodes.device)).clamp(max=episodes.width - 1)
 
 
 class _ValueOfPrefix(DenseReward):

@@ -106,6 +106,10 @@ class Episodes:
     def aimed_at(self, targets: Tensor) -> Self:
         return replace(self, targets=targets.to(self.device))
 
+    def ahead(self, count: int) -> Tensor:
+        """(B, count) the columns of each row's next tokens, which stop at the last."""
+        return (self.lengths[:, None] + torch.arange(count, device=self.device)).clamp(max=self.width - 1)
+
     def extended(self, tokens: Tensor) -> Self:
         """With (B, L) more tokens: as many of each row's as it has room for, up to and with the first end token."""
         if not tokens.shape[1]:
@@ -205,7 +209,7 @@ class Episodes:
     @property
     def ended(self) -> Tensor:
         """(B,) true where the row has its end token, or has no room for another."""
-        return (self.text_lengths < self.lengths) | (self.lengths == self.width)
+        return self.room == 0
 
     @property
     def room(self) -> Tensor:

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from textenv.agents.actor import Actor
-from textenv.agents.collection import AnyEnv, tasks_of
 from textenv.data.files import PathArgument
 from textenv.decoding import complete
 from textenv.devices import resolve_device
 from textenv.distributed import by_first
 from textenv.envs.core import observation_row
 from textenv.envs.task import Task
+from textenv.envs.wrappers import AnyEnv, tasks_of
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.loading import load_policy
@@ -134,10 +134,10 @@ def check_fit(policy: Policy, task: Task) -> None:
         require(asked == known, f"The env asks for {asked}, and the policy knows {known}.")
 
 
-def starting_policy(source: Any, task: Task | None, seed: int) -> Policy:
+def starting_policy(source: Any, task: Task | None, seed: int, *, in_place: bool = False) -> Policy:
     """What `policy=` names or, for None, a new LSTM, or a new Transformer if the task has sources."""
     if source is not None:
-        return load_policy(source, *(task.goal, task.vocabulary) if task else ())
+        return load_policy(source, *(task.goal, task.vocabulary) if task else (), in_place=in_place)
     if task is None:
         raise InputError("An agent needs an env or a policy.")
     with seeded(seed, "weights"):

@@ -1,26 +1,20 @@
 """Getting scored episodes out of an env: in one call where that is the same as stepping, and by stepping where not."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from torch import Tensor
 
 from textenv.agents.actor import Actor
 from textenv.decoding import decode, read
-from textenv.envs.single import TextEnv
 from textenv.envs.task import Task
-from textenv.envs.vector import TextVectorEnv
+from textenv.envs.wrappers import AnyEnv, is_bare, numpy_outputs, reward_changers, tasks_of
 from textenv.episodes import Episodes
-from textenv.errors import InputError
 from textenv.networks import Policy
-
-AnyEnv = gymnasium.Env[Any, Any] | VectorEnv
 
 
 @dataclass(frozen=True)
@@ -33,6 +27,7 @@ class Rollout:
         latent: (B, latent_size) what the policy drew for each episode.
         credits: By term, (B, T) what each token earned.
         discounts: By term, its discount.
+        missing: By term, (B,) true where a reward function returned None.
     """
 
     episodes: Episodes
@@ -40,6 +35,13 @@ class Rollout:
     latent: Tensor
     credits: dict[str, Tensor]
     discounts: dict[str, float]
+    missing: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def scored(self) -> Tensor:
+        """(B,) false where every term is missing."""
+        present = [~self.missing[name] for name in self.missing] if len(self.missing) == len(self.credits) else []
+        return torch.stack(present).any(0) if present else torch.ones_like(self.episodes.lengths, dtype=torch.bool)
 
 
 class Collector:
@@ -54,7 +56,7 @@ class Collector:
     def __init__(self, env: AnyEnv) -> None:
         self.tasks = tasks_of(env)
         self.task = self.tasks[0]
-        self.whole = _is_bare(env)
+        self.whole, self._changes_rewards = is_bare(env), bool(reward_changers(env))
         self.envs = env if isinstance(env, VectorEnv) else SyncVectorEnv([lambda: env])
 
     def batch_size(self, for_one_env: int) -> int:
@@ -64,10 +66,13 @@ class Collector:
     def collect(self, policy: Policy, size: int, seed: int, *, group: int = 1, temperature: float = 1.0) -> Rollout:
         """`size` episodes, or the next multiple of `num_envs` when stepping. The same `seed` gives the same prompts.
 
-        Whole episodes come in groups of `group` that share a prompt.
+        Episodes come in groups of `group` that share a prompt.
         """
         if not self.whole:
-            rounds = [self._play(policy, seed + first, temperature) for first in range(0, size, self.envs.num_envs)]
+            count = self.envs.num_envs
+            seeds = ([seed + row // group for row in range(first, first + count)] for first in range(0, size, count))
+            with numpy_outputs(self.envs) as to_numpy:
+                rounds = [self._play(policy, each, temperature, to_numpy) for each in seeds]
             played, *tensors = zip(*rounds, strict=True)
             actions, latent, paid = map(torch.cat, tensors)
             return self._scored(Episodes.join(played), actions, latent, paid)
@@ -83,23 +88,26 @@ class Collector:
         return decode(policy, start, *read(policy, start, latent), temperature=temperature), latent
 
     def _scored(self, episodes: Episodes, actions: Tensor, latent: Tensor, paid: Tensor | None = None) -> Rollout:
-        """The reward's terms, each with its discount. If wrappers made the env pay anything else, that is the term."""
+        """The reward's terms, each with its discount. If a wrapper may change rewards, what was paid is the term."""
         scores = self.task.reward.score(episodes.to(self.task.device))
-        if paid is not None and not torch.allclose(scores.step_rewards.to(paid.device), paid, atol=1e-4):
-            return Rollout(episodes, actions, latent, {"wrapped": paid}, {"wrapped": 1.0})
-        credits = {name: credit.to(episodes.device) for name, credit in scores.credits.items()}
-        return Rollout(episodes, actions, latent, credits, scores.discounts)
+        if paid is not None and self._changes_rewards:
+            missing = {"wrapped": ~scores.scored.to(paid.device)}
+            return Rollout(episodes, actions, latent, {"wrapped": paid}, {"wrapped": 1.0}, missing)
+        credits, missing = ({n: t.to(episodes.device) for n, t in d.items()} for d in (scores.credits, scores.missing))
+        return Rollout(episodes, actions, latent, credits, scores.discounts, missing)
 
-    def _play(self, policy: Policy, seed: int, temperature: float) -> tuple[Episodes, Tensor, Tensor, Tensor]:
+    def _play(
+        self, policy: Policy, seeds: Any, temperature: float, to_numpy: Callable[[Any], Any]
+    ) -> tuple[Episodes, Tensor, Tensor, Tensor]:
         """The first episode of each env. One that ends early plays on, unrecorded, until the rest have ended."""
         envs, actor = self.envs, Actor(policy)
-        observations, _ = envs.reset(seed=seed)
+        observations, _ = envs.reset(seed=seeds)
         chosen = actor.act(observations, temperature)
         start, latent = actor.seen, actor.latent
         ids, lengths, actions = start.ids.clone(), start.lengths.clone(), torch.zeros_like(start.ids)
         paid, rows = torch.zeros_like(ids, dtype=torch.float32), torch.arange(len(ids), device=ids.device)
         while True:
-            observations, rewards, terminated, truncated, _ = envs.step(chosen.numpy(force=True))
+            observations, rewards, terminated, truncated, _ = to_numpy(envs.step(chosen.numpy(force=True)))
             done, columns = np.logical_or(terminated, truncated), lengths[rows]
             ids[rows, columns] = actions[rows, columns] = chosen[rows]
             paid[rows, columns] = torch.as_tensor(rewards, dtype=paid.dtype, device=ids.device)[rows]
@@ -113,26 +121,8 @@ class Collector:
             ids[rows] = actor.seen.ids[rows]
 
 
-def tasks_of(env: AnyEnv) -> list[Task]:
-    """The task under any wrappers: one, or one for each env of a `SyncVectorEnv`."""
-    base = getattr(env, "unwrapped", None)
-    parts = [part.unwrapped for part in base.envs] if isinstance(base, SyncVectorEnv) else [base]
-    tasks = [part.task for part in parts if isinstance(part, TextEnv | TextVectorEnv)]
-    if not tasks:
-        raise InputError(f"Expected a textenv env from gym.make or gym.make_vec (native or sync), not {env!r:.80}.")
-    return tasks
-
-
 def update_rewards(tasks: Sequence[Task], episodes: Episodes) -> dict[str, float]:
     """Let each plug-in learn from `episodes`, once however many envs share it, and return what they log."""
     plugins = dict.fromkeys(plugin for task in tasks for plugin in task.reward.plugins)
     episodes = episodes.to(tasks[0].device)
     return {f"{plugin.name}/{name}": value for plugin in plugins for name, value in plugin.update(episodes).items()}
-
-
-def _is_bare(env: AnyEnv) -> bool:
-    """Whether `env` is ours, with no wrapper but those that `gym.make` adds, no override and nothing to draw."""
-    while type(env) in (OrderEnforcing, PassiveEnvChecker):
-        env = env.env  # type: ignore[union-attr]
-    faces = (TextEnv, TextVectorEnv)
-    return env.render_mode != "human" and any(type(env).step is f.step and type(env).reset is f.reset for f in faces)

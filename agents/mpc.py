@@ -9,18 +9,19 @@ import torch
 from textenv import distributed
 from textenv.agents.actor import PlanningActor
 from textenv.agents.agent import Agent, settled, starting_policy
-from textenv.agents.collection import AnyEnv, Collector, tasks_of
+from textenv.agents.collection import Collector
 from textenv.agents.planning import MpcSettings, Planner
 from textenv.agents.returns import discounted
 from textenv.data.files import PathArgument
 from textenv.decoding import in_batches
 from textenv.envs.task import Task
+from textenv.envs.wrappers import AnyEnv, effective_reward, tasks_of
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.loading import run_of
 from textenv.networks import Levels, Policy, PrefixValue
 from textenv.optimization import descend
-from textenv.plugins import RewardLike, as_reward, parse_reward
+from textenv.plugins import Reward, RewardLike, as_reward, parse_reward
 from textenv.products import unchanging_weights
 from textenv.rewards import GuiderMatching
 from textenv.runs import Run, RunLike
@@ -69,12 +70,15 @@ class GuiderMPC(Agent):
         if isinstance(reward, str):
             reward = parse_reward(reward, **reward_context(network, self.run, task))
         require(reward is not None or task or not network.goal, "To steer a rewrite, give an env or a reward.")
-        self.reward = as_reward(reward) if reward is not None else task.reward if task else GuiderMatching(network)
+        self.reward = as_reward(reward) if reward is not None else self._default_reward(network)
         self.value: PrefixValue | None = None
         self._optimizer: torch.optim.Optimizer | None = None
         self.num_timesteps = 0
         seed = seed_or_random(seed if seed is not None or agent is None else agent.seed)
         super().__init__(network, limits.max_length, seed, device or (agent.device if agent else "auto"))
+
+    def _default_reward(self, policy: Policy) -> Reward:
+        return GuiderMatching(policy) if self.env is None else effective_reward(self.env)
 
     def forget(self) -> None:
         self._actor = PlanningActor(self._planner(), self._generator)
@@ -128,7 +132,7 @@ class GuiderMPC(Agent):
         """The controller that `save` wrote. Give it the env, or the `reward`, that it had."""
         run = Run(path)
         state = run.state().get("mpc", {"settings": {}, "tokens": 0})
-        agent = cls(run, env, **state["settings"] | keywords)
+        agent = cls(run, env, **{"settings": MpcSettings(**state["settings"])} | keywords)
         agent.num_timesteps = state["tokens"]
         if run.has("value"):
             require(env is not None or "reward" in keywords, f"The value in {path} needs the env or reward it is of.")

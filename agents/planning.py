@@ -19,6 +19,9 @@ from textenv.plugins.stepping import after_prompts
 from textenv.plugins.terms import Term
 from textenv.states import State, take_rows
 
+_UNSCORED = -1e9
+"""A text that the reward cannot score is chosen last."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class MpcSettings:
@@ -182,7 +185,8 @@ class Planner:
         values, _ = self.read_on(chunk, tuple(take_rows(state, rows) for state in now.dense))
         scores = values[-1][:, -1] * ~futures.ended if self.value else torch.zeros(len(rows), device=rows.device)
         if self._deferred and len(ended := torch.nonzero(futures.ended & within[:, 0])[:, 0]):
-            scores[ended] = self._deferred.score(futures[ended].trimmed()).total
+            final = self._deferred.score(futures[ended].trimmed())
+            scores[ended] = final.total.where(final.scored, _UNSCORED)
         for term in self._immediate:
             scores += (term.value(dict(zip(self.plugins, values, strict=True))) * within).sum(1)
         return scores, torch.stack([each.sum() for each in values]) if values else scores[:0]

@@ -11,14 +11,16 @@ from torch import Tensor
 
 from textenv import distributed
 from textenv.agents.agent import Agent, settled, starting_policy
-from textenv.agents.collection import AnyEnv, Collector, Rollout, update_rewards
-from textenv.agents.returns import ReturnScale, discounted, held, leave_one_out, pooled, returns_of
+from textenv.agents.collection import Collector, Rollout, update_rewards
+from textenv.agents.returns import ReturnScale, discounted, held, imputed, leave_one_out, pooled, returns_of
+from textenv.agents.watch import ConstantRewardWatch
 from textenv.data.files import PathArgument
+from textenv.envs.wrappers import AnyEnv
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.loading import run_of
 from textenv.networks import Policy
-from textenv.optimization import descend
+from textenv.optimization import adam, descend
 from textenv.precision import Precision
 from textenv.runs import Run, RunLike
 from textenv.seeding import derive_seed, seed_or_random, seeded_apart
@@ -69,6 +71,11 @@ class Update:
     figures: dict[str, float]
 
 
+def _complete_credits(rollout: Rollout) -> dict[str, Tensor]:
+    gaps = {name: missing for name, missing in rollout.missing.items() if missing.any()}
+    return rollout.credits | {name: imputed(rollout.credits[name], gaps[name], rollout.episodes) for name in gaps}
+
+
 def default_rate(policy: Policy) -> float:
     return 2e-5 if policy.pretrained else 3e-4
 
@@ -107,13 +114,14 @@ class Reinforce(Agent):
         self.run = run = run_of(policy)
         task = self._collector.task if self._collector else None
         max_length = run.max_length if run and env is None else self.collector.task.max_length
-        super().__init__(starting_policy(policy, task, seed), max_length, seed, device, precision)
+        super().__init__(starting_policy(policy, task, seed, in_place=True), max_length, seed, device, precision)
         self.policy.freeze_for_rl()
         self._reference = deepcopy(self.policy).to(self.device) if pretrained and self.settings.kl else None
         trained = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         rate = default_rate(self.policy) if self.settings.learning_rate is None else self.settings.learning_rate
-        self._optimizer = torch.optim.Adam(trained, rate, fused=True)
-        self._scale = ReturnScale(self.device)
+        self._optimizer = adam(trained, rate)
+        self._scale = ReturnScale()
+        self._watch = ConstantRewardWatch()
         self.num_timesteps = self.updates = 0
         self._real = None
         if task and (self.settings.mle or self.settings.ramp):
@@ -159,21 +167,22 @@ class Reinforce(Agent):
         entropy bonus counts for its own token alone, as in A2C: carried back, it would pay for writing on and on.
         """
         settings, episodes = self.settings, rollout.episodes.trimmed()
-        actions = rollout.actions[:, : episodes.width]
-        terms = {f"reward/{name}": credit.sum(1) for name, credit in rollout.credits.items()}
+        actions, credits, scored = rollout.actions[:, : episodes.width], _complete_credits(rollout), rollout.scored
+        terms = {f"reward/{name}": credit.sum(1) for name, credit in credits.items()}
+        self._watch.observe({name: credit.sum(1) for name, credit in credits.items()})
         total = torch.stack(list(terms.values())).sum(0)
         log_probs = self.policy.log_probs(episodes, rollout.latent, actions)
         figures = {"reward": total, **terms, "length": episodes.text_lengths, "entropy": -log_probs.sum(1)}
         with torch.no_grad():
-            scale = self._scale.update(pooled(total)) if settings.normalize else 1.0
-            returns = returns_of(rollout.credits, rollout.discounts)[:, : episodes.width] / scale
+            scale = self._scale.update(pooled(total[scored])) if settings.normalize else 1.0
+            returns = returns_of(credits, rollout.discounts)[:, : episodes.width] / scale
             returns -= settings.entropy * log_probs
             if self._reference:
                 log_ratio = log_probs - self._reference.log_probs(episodes, rollout.latent, actions)
                 returns -= settings.kl * discounted(log_ratio, 1)
                 figures["kl"] = log_ratio.sum(1)
             baselines = self._baseline(returns, episodes, scale, rollout.episodes.width)
-            advantages = returns - baselines[..., : episodes.width]
+            advantages = (returns - baselines[..., : episodes.width]) * scored[:, None]
         lengths = episodes.written.sum(1) if settings.length_normalized else 1
         loss = -((advantages * log_probs).sum(1) / lengths).mean()
         if self._real is not None:
@@ -182,7 +191,7 @@ class Reinforce(Agent):
                 figures["mle"] = self._real_nll(self._real, len(episodes))
                 loss = progress * loss + weight * figures["mle"]
         means = torch.stack([values.detach().float().mean() for values in figures.values()])
-        return loss, dict(zip(figures, means.tolist(), strict=True))
+        return loss, dict(zip(figures, means.tolist(), strict=True)) | {"reward_scale": scale}
 
     def _collect(self, temperature: float) -> Rollout:
         settings, collector = self.settings, self.collector
@@ -190,7 +199,7 @@ class Reinforce(Agent):
         seed = derive_seed(self.seed, "prompts", self.updates, *distributed.own())
         return collector.collect(self.policy, size, seed, group=settings.samples_per_prompt, temperature=temperature)
 
-    def _baseline(self, returns: Tensor, episodes: Episodes, scale: Tensor | float, width: int) -> Tensor:
+    def _baseline(self, returns: Tensor, episodes: Episodes, scale: float, width: int) -> Tensor:
         """What each return is compared with, out to `width` columns. The other processes' episodes count too."""
         match self.settings.baseline:
             case "none":
@@ -206,7 +215,10 @@ class Reinforce(Agent):
                 return baselines.chunk(len(parts))[distributed.rank()]
             case "greedy":
                 greedy = self._collect(temperature=0.0)
-                return held(returns_of(greedy.credits, greedy.discounts), greedy.episodes.lengths, width) / scale
+                return (
+                    held(returns_of(_complete_credits(greedy), greedy.discounts), greedy.episodes.lengths, width)
+                    / scale
+                )
 
     def _real_nll(self, real: Episodes, count: int) -> Tensor:
         """Nats for the mean real sentence, with dropout on as in pre-training."""
@@ -231,12 +243,10 @@ class Reinforce(Agent):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take up where `state_dict` left off, under this agent's own settings and seed."""
-        if state["reference"] is None:
-            self._reference = None
-        elif self._reference:
+        if self._reference and state["reference"] is not None:
             self._reference.load_state_dict(state["reference"])
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["optimizer"]})
-        self._scale.state = state["scale"].to(self.device, copy=True)
+        self._scale = ReturnScale(state["scale"])
         self.updates, self.num_timesteps = state["progress"]
 
     def save(self, path: PathArgument, *, overwrite: bool = False) -> None:
@@ -247,11 +257,15 @@ class Reinforce(Agent):
     def load(
         cls, path: RunLike, env: AnyEnv | None = None, *, device: str | torch.device = "auto", **overrides: Any
     ) -> Self:
-        """The agent that `save` wrote, or a new one on the policy of any other run."""
+        """The agent that `save` wrote, or a new one on the policy of any other run.
+
+        If it had no KL penalty and is given one now, that is from the weights as they were saved.
+        """
         state = Run(path).state().get("reinforce")
         if state is None:
             return cls(env, path, device=device, **overrides)
-        saved = {**state["settings"], "seed": state["seed"], "precision": state.get("precision", "float32")}
+        settings = ReinforceSettings(**state["settings"] | ({"kl": 0.0} if state["reference"] is None else {}))
+        saved = {"settings": settings, "seed": state["seed"], "precision": state.get("precision", "float32")}
         agent = cls(env, path, device=device, **saved | overrides)
         agent.load_state_dict(state)
         return agent

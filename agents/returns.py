@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 
 from textenv import distributed
+from textenv.episodes import Episodes
+
+_OUTLIER = 20
 
 
 def discounted(credits: Tensor, discount: float) -> Tensor:
@@ -42,19 +45,53 @@ def pooled(values: Tensor) -> Tensor:
     return values if distributed.size() == 1 else torch.cat(distributed.gathered(values.cpu())).to(values.device)
 
 
+def imputed(credits: Tensor, missing: Tensor, episodes: Episodes) -> Tensor:
+    """(B, T) one term's credits. Where it is `missing`, the episode gets the mean of the others with its prompt.
+
+    A None then neither helps nor hurts an episode, where a 0 would be the best of negative rewards.
+    """
+    groups, totals = episodes.groups(), credits.sum(1) * ~missing
+    sums, counts = (torch.zeros_like(totals).index_add(0, groups, x)[groups] for x in (totals, (~missing).float()))
+    means = torch.where(counts > 0, sums / counts, totals.sum() / (~missing).sum().clamp(min=1))
+    return torch.where(missing[:, None], means[:, None] * episodes.last, credits)
+
+
 class ReturnScale:
     """The highest that the standard deviation of all returns so far has been.
 
     If it fell as the policy settled, the rewards would grow against the KL penalty, and the policy would collapse.
+    Since it never falls, no outlier may set it: one of over 20 times the usual deviation is clipped before it counts.
+
+    Attributes:
+        state: The count, the sum and the sum of squares of the returns; the scale; and the first deviation seen.
     """
 
-    def __init__(self, device: torch.device | str = "cpu") -> None:
-        self.state = torch.zeros(4, dtype=torch.float64, device=device)
+    def __init__(self, saved: Tensor | None = None) -> None:
+        self.state = torch.zeros(5, dtype=torch.float64)
+        if saved is not None:
+            self.state[: len(saved)] = saved
 
-    def update(self, totals: Tensor) -> Tensor:
+    def update(self, totals: Tensor) -> float:
         """Count these (B,) returns, and give the scale. It is 1 until two returns have differed."""
-        totals, moments, highest = totals.double(), self.state[:3], self.state[3]
-        moments += torch.stack([torch.ones_like(totals), totals, totals.square()]).sum(1)
-        _, mean, mean_square = moments / moments[0]
-        highest.copy_(highest.fmax((mean_square - mean.square()).sqrt()))
-        return torch.where(highest > 1e-6 * mean.abs(), highest, 1.0).float()
+        totals, (count, total, squares, highest, first) = totals.cpu().double(), self.state.tolist()
+        if not len(totals):
+            return highest or 1.0
+        centre = total / count if count else totals.median().item()
+        deviations = [0.0, *(totals - centre).abs().sort().values.tolist()]
+        noise = 1e-6 * abs(centre)
+        usual = max(highest, deviations[int(0.9 * len(totals))])
+        if usual <= noise < deviations[-1]:  # A sparse reward: it takes two batches to tell what a usual one is.
+            usual, first = min(first, deviations[-1]), deviations[-1]
+        bound = usual * min(_OUTLIER, (count + len(totals)) ** 0.5 / 2)
+        clipped = totals.where(
+            (totals - centre).abs() <= _OUTLIER * usual, totals.clamp(centre - bound, centre + bound)
+        )
+        count, total, squares = (
+            count + len(totals),
+            total + clipped.sum().item(),
+            squares + clipped.square().sum().item(),
+        )
+        spread = max(0.0, squares / count - (total / count) ** 2) ** 0.5
+        highest = max(highest, spread if spread > noise else 0.0)
+        self.state = self.state.new_tensor([count, total, squares, highest, first])
+        return highest or first / len(totals) ** 0.5 or 1.0

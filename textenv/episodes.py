@@ -232,26 +232,44 @@ class Episodes:
             raise InputError("These episodes have no target. Use Simplify-v0 or Transfer-v0.")
         return self.targets
 
-    @cached_property
-    def source_texts(self) -> list[str]:
-        return self.vocabulary.decode_all(self.source_ids.numpy(force=True))
+    # Each of these gives a new list, so that no reward can change what the next one sees.
 
-    @cached_property
+    @property
+    def source_texts(self) -> list[str]:
+        return list(self._source_texts)
+
+    @property
     def texts(self) -> list[str]:
         """Each prompt with its completion."""
-        return self.vocabulary.decode_all(self.ids.numpy(force=True))
+        return list(self._texts)
 
-    @cached_property
+    @property
     def prompts(self) -> list[str]:
-        return [self.vocabulary.decode(prompt) if prompt else "" for prompt, _ in self._parts]
+        return list(self._prompts)
 
-    @cached_property
+    @property
     def completions(self) -> list[str]:
-        return [self.vocabulary.decode(ids) for ids in self.completion_ids] if any(self.prompts) else self.texts
+        return list(self._completions)
 
     @property
     def completion_ids(self) -> list[list[int]]:
-        return [completion for _, completion in self._parts]
+        return [list(completion) for _, completion in self._parts]
+
+    @cached_property
+    def _source_texts(self) -> list[str]:
+        return self.vocabulary.decode_all(self.source_ids.numpy(force=True))
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return self.vocabulary.decode_all(self.ids.numpy(force=True))
+
+    @cached_property
+    def _prompts(self) -> list[str]:
+        return [self.vocabulary.decode(prompt) if prompt else "" for prompt, _ in self._parts]
+
+    @cached_property
+    def _completions(self) -> list[str]:
+        return [self.vocabulary.decode(ids) for _, ids in self._parts] if any(self._prompts) else self._texts
 
     @cached_property
     def _parts(self) -> list[tuple[list[int], list[int]]]:

@@ -39,10 +39,12 @@ def load_vocabulary(source: Any) -> Vocabulary:
     return run.vocabulary if (run := run_of(source)) else SubwordVocabulary.of(source)
 
 
-def load_policy(source: Any, goal: Goal | None = None, vocabulary: Vocabulary | None = None) -> Policy:
+def load_policy(
+    source: Any, goal: Goal | None = None, vocabulary: Vocabulary | None = None, *, in_place: bool = False
+) -> Policy:
     """A policy as it is, a run's, or a Hugging Face model by name, by folder or as an object.
 
-    A model is given `goal`. One that is an object has `vocabulary`.
+    A model is given `goal`. One that is an object has `vocabulary`, and is left as it is unless `in_place`.
     """
     if isinstance(source, Policy):
         return source
@@ -57,7 +59,9 @@ def load_policy(source: Any, goal: Goal | None = None, vocabulary: Vocabulary | 
         goal or kind is CausalPolicy, "An encoder-decoder rewrites a source, so it needs Simplify-v0 or Transfer-v0."
     )
     with seeded(0):
-        model = pretrained.load_model(kind.auto_class, source) if named else source
+        model = (
+            pretrained.load_model(kind.auto_class, source) if named else source if in_place else pretrained.view(source)
+        )
         return kind(SubwordVocabulary.of(source) if named or not vocabulary else vocabulary, model, goal)
 
 

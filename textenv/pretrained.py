@@ -1,6 +1,7 @@
 """Loading Hugging Face models, by name or from a folder. None of a model's own code is ever run."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from os import PathLike, fspath
 from typing import Any
 
@@ -41,6 +42,12 @@ def build_model(kind: str, config: dict[str, Any]) -> Any:
 
     settings = transformers.AutoConfig.for_model(**config)
     return _accelerated(getattr(transformers, kind).from_config(settings, trust_remote_code=False, **_OPTIONS))
+
+
+def view(model: nn.Module) -> Any:
+    """A model on the same weights in memory. Casting, moving or freezing it leaves `model` as it is."""
+    shared = {id(weight): nn.Parameter(weight.data, weight.requires_grad) for weight in model.parameters()}
+    return deepcopy(model, shared)
 
 
 def config_of(model: Any) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class KlAnchor(BaseCallback):
         super().__init__()
         self._actor, self._kl = Actor(deepcopy(load_policy(reference)).eval()), kl
         self._scale, self._divisor = ReturnScale() if normalize else None, 1.0
-        self._returns = np.zeros(0)
+        self._returns, self._mean_return = np.zeros(0), 0.0
 
     def _init_callback(self) -> None:
         require(
@@ -46,9 +46,15 @@ class KlAnchor(BaseCallback):
 
     def _on_step(self) -> bool:
         rewards, dones = self.locals["rewards"], self.locals["dones"]
+        for row in np.flatnonzero(dones):  # An episode that the reward could not score gets the latest mean.
+            if not self.locals["infos"][row].get("scored", True):
+                rewards[row] = self._mean_return
         self._returns += rewards
+        if dones.any():
+            self._mean_return += 0.1 * (self._returns[dones].mean() - self._mean_return)
         if self._scale and dones.any():
-            self._divisor = self._scale.update(torch.from_numpy(self._returns[dones])).item()
+            self._divisor = self._scale.update(torch.from_numpy(self._returns[dones]))
+            self.logger.record("rollout/reward_scale", self._divisor)
         self._returns[dones] = 0
         actions = torch.as_tensor(self.locals["actions"], device=self.model.device)
         reference = self._actor.log_probs(self.locals["obs_tensor"], actions).clamp(min=LOWEST_LOGIT)

@@ -1,6 +1,7 @@
 """SB3's face on the batched core."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -9,9 +10,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
-from textenv.agents.collection import tasks_of
 from textenv.envs.core import observation_row
 from textenv.envs.single import info_row
+from textenv.envs.wrappers import numpy_outputs, tasks_of
 from textenv.errors import require
 
 
@@ -34,7 +35,8 @@ class TextVecEnv(VecEnv):
         keys = {key for options in self._options for key in options}
         options = {key: [each.get(key, None if key == "target" else "") for each in self._options] for key in keys}
         seeds: Any = None if self._seeds[0] is None else self._seeds
-        observations, _ = self.envs.reset(seed=seeds, options=options or None)
+        with numpy_outputs(self.envs) as to_numpy:
+            observations, _ = to_numpy(self.envs.reset(seed=seeds, options=options or None))
         self._reset_seeds()
         self._reset_options()
         self._returns[:] = self._steps[:] = 0
@@ -44,7 +46,11 @@ class TextVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, terminated, truncated, info = self.envs.step(self._actions)
+        with numpy_outputs(self.envs) as to_numpy:
+            return self._step(to_numpy)
+
+    def _step(self, to_numpy: Callable[[Any], Any]) -> VecEnvStepReturn:
+        observations, rewards, terminated, truncated, info = to_numpy(self.envs.step(self._actions))
         dones = terminated | truncated
         self._returns += rewards
         self._steps += 1
@@ -55,7 +61,7 @@ class TextVecEnv(VecEnv):
             infos[row] |= info_row(info, row) | final
         if dones.any():
             self._returns[dones] = self._steps[dones] = 0
-            observations, _ = self.envs.reset(options={"reset_mask": dones})
+            observations, _ = to_numpy(self.envs.reset(options={"reset_mask": dones}))
         return observations, rewards.astype(np.float32), dones, infos
 
     def close(self) -> None:

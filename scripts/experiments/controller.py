@@ -11,7 +11,7 @@ import tyro
 
 from textenv.agents import GuiderMPC
 from textenv.agents.agent import Agent
-from textenv.agents.collection import tasks_of
+from textenv.envs.wrappers import tasks_of
 from textenv.episodes import Episodes
 from textenv.metrics import self_bleu, tokenize
 from textenv.runs import Run

@@ -131,6 +131,7 @@ class TestWrappers:
             ),
         ],
     )
+    @pytest.mark.filterwarnings("ignore:The reward has been 0")
     def test_a_wrapper_that_turns_the_task_round_is_honoured(self, make):
         agent = Reinforce(make(), small_policy(), kl=0, learning_rate=0.1, batch_size=32, seed=0).learn(1500)
         assert fmean(count_a(agent.generate(100))) < 0.2

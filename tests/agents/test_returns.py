@@ -40,5 +40,16 @@ def test_the_scale_is_the_deviation_of_all_returns_and_does_not_fall_as_they_set
     scale = ReturnScale()
     assert scale.update(torch.full((5,), 0.3)) == 1
     highest = scale.update(torch.tensor([0.0, 4.0]))
-    assert_close(highest, torch.tensor([0.3] * 5 + [0, 4]).std(correction=0))
+    assert highest == pytest.approx(torch.tensor([0.3] * 5 + [0, 4]).std(correction=0).item())
     assert scale.update(torch.full((1000,), 0.8)) == highest
+
+
+@pytest.mark.parametrize("share", [0.0, 0.02, 0.1, 0.5])
+@pytest.mark.parametrize("when", [0, 1, 40])
+def test_one_outlier_does_not_set_the_scale(share, when):
+    """With a share of 0, nothing else is rewarded until after the outlier."""
+    batches, scale = (torch.rand(300, 64) < (share or 0.1)).float(), ReturnScale()
+    batches[: when + 1] *= share > 0
+    batches[when, 0] = -100
+    *_, last = map(scale.update, batches)
+    assert 0.8 < last / batches.clamp(min=0).std() < 2

@@ -30,6 +30,7 @@ class Endings:
             "text": np.array(self.episodes.texts, dtype=object),
             "length": self.episodes.text_lengths.numpy(force=True),
             "reward_terms": {name: total.double().numpy(force=True) for name, total in self.scores.terms.items()},
+            "scored": self.scores.scored.numpy(force=True),
             "token_rewards": self.scores.token_rewards.numpy(force=True),
         }
 
@@ -45,7 +46,7 @@ class Core:
         self.action_mask[list(vocabulary.special_ids)] = False
         self._tokens = np.where(self.action_mask, np.arange(len(vocabulary)), vocabulary.eos_id)
         self._running = task.blank(size)
-        self._size, self._lengths = size, self._running.lengths[:, None]
+        self._size = size
         self.live = torch.zeros(size, dtype=torch.bool, device=task.device)
         for plugin in task.reward.plugins:
             plugin.prepare(vocabulary, task.device)  # So that a plug-in that refuses this env does so at once.
@@ -65,7 +66,7 @@ class Core:
     def step(self, actions: object) -> tuple[Tensor, Endings | None]:
         """Write one token in each live row. Returns the (B,) rewards, and the episodes that have now ended."""
         running, live, width = self._running, self.live, self.task.max_length
-        chosen, columns = self._checked(actions), self._lengths.clamp(max=width - 1)
+        chosen, columns = self._checked(actions), running.lengths.clamp(max=width - 1).unsqueeze(1)
         tokens = torch.where(live.unsqueeze(1), chosen.unsqueeze(1), running.ids.gather(1, columns))
         running.ids.scatter_(1, columns, tokens)
         self.live = live & (chosen != self.task.vocabulary.eos_id) & (running.lengths.add_(live) < width)

@@ -45,7 +45,7 @@ class TextVectorEnv(VectorEnv):
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self._draws = Draws(task, num_envs)
-        self._started, self._tensors = False, tensors
+        self._started, self.tensors = False, tensors
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
@@ -59,7 +59,7 @@ class TextVectorEnv(VectorEnv):
             self._seed(seed, rows)
         self._core.restart(rows, self._draws.beginnings(rows) if fresh is None else fresh[torch.from_numpy(rows)])
         self._started = True
-        return self._core.episodes().observations() if self._tensors else self._core.observations(), {}
+        return self._core.episodes().observations() if self.tensors else self._core.observations(), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         core = self._core
@@ -83,7 +83,7 @@ class TextVectorEnv(VectorEnv):
             self.render()
         if len(waiting):
             core.restart(waiting, self._draws.beginnings(waiting))
-        if self._tensors:
+        if self.tensors:
             ended = torch.as_tensor(terminated, device=rewards.device)
             return core.episodes().observations(), rewards, ended, torch.zeros_like(ended), info
         return core.observations(), rewards.double().numpy(force=True), terminated, np.zeros_like(terminated), info

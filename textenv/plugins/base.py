@@ -25,7 +25,7 @@ from textenv.vocabulary import Vocabulary
 
 MAX_TERMS = 64
 _PACKAGE = Path(__file__).parents[1]
-PerEpisode = Tensor | np.ndarray | Sequence[float]
+PerEpisode = Tensor | np.ndarray | Sequence[float | None]
 
 
 @dataclass(frozen=True)
@@ -200,12 +200,20 @@ class TerminalReward(Plugin):
 
     @abstractmethod
     def evaluate(self, episodes: Episodes) -> PerEpisode:
-        """One number for each episode."""
+        """One number for each episode, or None for one that it cannot score."""
 
     def values(self, episodes: Episodes) -> Tensor:
         with self._running_on(episodes):
-            values = _shaped(self.evaluate(episodes), episodes.lengths)
+            output = self.evaluate(episodes)
+            gaps = (
+                [row for row, value in enumerate(output) if value is None] if isinstance(output, list | tuple) else []
+            )
+            values = _shaped(
+                [0.0 if value is None else value for value in output] if gaps else output, episodes.lengths
+            )
         self.check_finite(values.sum())
+        if gaps:
+            values[gaps] = math.nan
         return values[:, None]
 
 
@@ -249,7 +257,7 @@ class DenseReward(Plugin):
 
 
 class FunctionReward(TerminalReward):
-    """A plain function in TRL's convention. It is given those of `ARGUMENTS` that it takes; a `None` from it is 0."""
+    """A plain function in TRL's convention. It is given those of `ARGUMENTS` that it takes."""
 
     ARGUMENTS = ("completions", "prompts", "texts", "completion_ids", "sources", "targets")
 
@@ -266,12 +274,11 @@ class FunctionReward(TerminalReward):
             raise InputError(f"The reward {self.name!r} is called with the keywords {offered}: {error}.") from None
 
     def evaluate(self, episodes: Episodes) -> PerEpisode:
-        arguments = {name: list(getattr(episodes, name)) for name in self._arguments if name in self.ARGUMENTS[:4]}
+        arguments = {name: getattr(episodes, name) for name in self._arguments if name in self.ARGUMENTS[:4]}
         if episodes.sources is not None:
-            given = {"sources": list(episodes.source_texts), "targets": episodes.target_values.tolist()}
+            given = {"sources": episodes.source_texts, "targets": episodes.target_values.tolist()}
             arguments |= {name: values for name, values in given.items() if name in self._arguments}
-        values = self.function(**arguments)
-        return [0.0 if value is None else value for value in values] if isinstance(values, list) else values
+        return self.function(**arguments)
 
 
 def as_reward(reward: object) -> Reward:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from textenv.plugins.base import Plugin
 
 Values = Mapping["Plugin", Tensor]
-"""What each plug-in gave: (B, T) if it is dense, (B, 1) if it is terminal."""
+"""What each plug-in gave: (B, T) if it is dense, (B, 1) if it is terminal. NaN stands for None."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,14 @@ class Term:
             product = product * values[factor]
         return product
 
+    def missing(self, values: Values) -> Tensor:
+        """(B,) true where a terminal factor gave no value."""
+        return reduce(torch.logical_or, (values[factor][:, 0].isnan() for factor in self.factors if not factor.dense))
+
     def credit(self, values: Values, episodes: Episodes) -> Tensor:
         """(B, T) what each token earned. With no dense factor, it all goes to the last."""
         earners = episodes.written if self.dense else episodes.last
-        return torch.where(earners, self.value(values), 0.0)
+        return torch.where(earners, self.value(values).nan_to_num(), 0.0)
 
 
 @dataclass(frozen=True)
@@ -62,18 +66,28 @@ class Scores:
         credits: By term name, the (B, T) undiscounted credit of each token, with the term's weight applied.
         discounts: By term name, the discount for forming that term's returns.
         step_rewards: (B, T) what `step` pays for each token.
+        missing: By term name, (B,) true where a terminal plug-in returned None. The term's credit is 0 there.
     """
 
     credits: dict[str, Tensor]
     discounts: dict[str, float]
     step_rewards: Tensor
+    missing: dict[str, Tensor]
 
     @classmethod
     def combine(cls, terms: Mapping[str, Term], values: Values, episodes: Episodes) -> "Scores":
         credits = {name: term.credit(values, episodes) for name, term in terms.items()}
         held = {name for name, term in terms.items() if term.deferred and term.dense}
         paid = [episodes.last * credits[n].sum(1, keepdim=True) if n in held else credits[n] for n in terms]
-        return cls(credits, {name: term.discount for name, term in terms.items()}, sum(paid[1:], paid[0]))
+        missing = {name: term.missing(values) for name, term in terms.items() if term.deferred}
+        return cls(credits, {name: term.discount for name, term in terms.items()}, sum(paid[1:], paid[0]), missing)
+
+    @property
+    def scored(self) -> Tensor:
+        """(B,) false where every term is missing, so that the episode has no reward to learn from."""
+        if len(self.missing) < len(self.credits):
+            return torch.ones_like(self.step_rewards[:, 0], dtype=torch.bool)
+        return ~reduce(torch.logical_and, self.missing.values())
 
     @property
     def token_rewards(self) -> Tensor:

@@ -10,9 +10,12 @@ from typing import Any
 from textenv.data import grammar, named
 from textenv.data.corpus import SPLITS, Corpus, Example
 from textenv.data.files import name_parts
+from textenv.data.folders import style_files
+from textenv.data.frames import as_table, is_table
 from textenv.data.levels import parse_level
-from textenv.data.loading import GRAMMAR, Data, in_grammar_splits, load, load_texts, names_files, split_files
-from textenv.data.tables import File, Row, read_lines, read_table
+from textenv.data.loading import GRAMMAR, Data, in_grammar_splits, load, load_texts, names_files
+from textenv.data.table import Row
+from textenv.data.tables import File, pick_columns, read_lines, read_table
 from textenv.errors import InputError, require
 
 MAX_STYLES = 32
@@ -37,6 +40,10 @@ def load_styles(data: Data) -> Corpus[Example]:
     """
     sets = {GRAMMAR: _grammar_labels, "yelp": named.yelp}
     if isinstance(data, Mapping) and not data.keys() <= set(SPLITS):
+        require(
+            "text" not in data,
+            "A dict has a list of sentences for each style. Give columns as a DataFrame, or as a list of dicts.",
+        )
         piles = {s: read_lines(x) if isinstance(x, str | PathLike) else load_texts(x) for s, x in data.items()}
         corpus = Corpus([Example(text, style=str(style)) for style, texts in piles.items() for text in texts])
     elif not (isinstance(data, str) and data in sets) and (files := _style_files(data)):
@@ -44,7 +51,8 @@ def load_styles(data: Data) -> Corpus[Example]:
         corpus = Corpus(examples, source=",".join(map(str, files))).with_held_out()
     else:
         alone = isinstance(data, str | PathLike) and (file := File.of(data)).path.is_file() and not file.is_table
-        require(not alone, f"{data} is one style. Give a file for each style, or a table with text and style.")
+        if alone:
+            raise InputError(f"{data} is one style. Give a file for each style, or a table with text and style.")
         corpus = _Columns(("text", "style")).load(data, sets)
     return _with_one_spelling(corpus)
 
@@ -62,12 +70,15 @@ class _Columns:
         return load(data, sets, self._read, self._convert)
 
     def _read(self, file: File) -> list[Example]:
-        rows = read_table(file, self.required, self.optional)
-        examples = self._examples([row for row in rows if any(row[1])], lambda line: f"{file.path}, line {line}")
+        table, rows = read_table(file, self.required, self.optional)
+        examples = self._examples([row for row in rows if any(row[1])], table.where)
         require(examples, f"{file.path} has no rows under its header.")
         return examples
 
     def _convert(self, items: Iterable[Any]) -> list[Example]:
+        if is_table(items):
+            picked = pick_columns(table := as_table(items), self.required, self.optional)
+            return self._examples([(index, [cell.strip() for cell in cells]) for index, cells in picked], table.where)
         kinds, rows = self.required + self.optional, []
         for index, item in enumerate(items):
             if isinstance(item, Example):
@@ -97,9 +108,8 @@ def _style_files(data: Any) -> list[File]:
     if not isinstance(data, str | PathLike):
         return list(map(File.of, data)) if names_files(data) else []
     file = File.of(data)
-    if file.path.is_dir() and "train" not in split_files(file):
-        paths = [path for path in sorted(file.path.iterdir()) if path.is_file() and not path.name.startswith(".")]
-        return [File(path, file.columns) for path in paths]
+    if file.path.is_dir():
+        return style_files(file)
     return [File.of(part) for part in str(data).split(",")] if "," in str(data) and not file.path.exists() else []
 
 

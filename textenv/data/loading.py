@@ -5,21 +5,28 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from textenv.data import grammar, named
 from textenv.data.corpus import SPLITS, Corpus, Item
-from textenv.data.files import name_parts
-from textenv.data.tables import File, read_lines
+from textenv.data.folders import split_files
+from textenv.data.frames import as_table, is_table
+from textenv.data.tables import File, pick_columns, read_lines
 from textenv.errors import InputError, require
 
 GRAMMAR = "grammar"
 """The name of the built-in, synthetic corpus."""
 
-Data = str | PathLike[str] | Sequence[Any] | Mapping[str, Any] | Corpus
-"""A data set's name, a file, a folder, a list, or such lists by split."""
 
-_STEMS = {"train": ("train",), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
+class Frame(Protocol):
+    """A pandas DataFrame or a `datasets.Dataset`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+Data = str | PathLike[str] | Sequence[Any] | Mapping[str, Any] | Corpus | Frame
+"""A data set's name, a file, a folder, a list, a DataFrame or a Dataset, or a dict of the last three by split."""
 
 
 def load_corpus(data: Data) -> Corpus[str]:
@@ -43,7 +50,7 @@ def load(
     if isinstance(data, Corpus):
         return data
     if not isinstance(data, str | PathLike):
-        lists = data if isinstance(data, Mapping) else {"train": data}
+        lists: Mapping[str, Any] = data if isinstance(data, Mapping) else {"train": data}
         require({"train"} <= set(lists) <= set(SPLITS), f"The keys of `data` are among {SPLITS}, and include 'train'.")
         for items in lists.values():
             require(isinstance(items, Iterable) and not isinstance(items, str), f"Expected a list: {items!r:.60}")
@@ -74,17 +81,6 @@ def names_files(items: object) -> bool:
     return paths and any(map(os.path.isfile, items))
 
 
-def split_files(folder: File) -> dict[str, File]:
-    """The files of `folder` that are named for a split."""
-    files = {}
-    for split, stems in _STEMS.items():
-        paths = [path for path in sorted(folder.path.iterdir()) if name_parts(path)[0].lower() in stems]
-        require(len(paths) <= 1, f"{folder} has more than one {split} file: {', '.join(p.name for p in paths)}.")
-        if paths:
-            files[split] = File(paths[0], folder.columns)
-    return files
-
-
 def in_grammar_splits(items: list[Item]) -> Corpus[Item]:
     return Corpus(items[4000:], items[:2000], items[2000:4000], GRAMMAR)
 
@@ -95,6 +91,8 @@ def _grammar() -> Corpus[str]:
 
 
 def _sentences(texts: Iterable[Any]) -> list[str]:
+    if is_table(texts):
+        return [text for _, (text,) in pick_columns(as_table(texts), ["text"])]
     sentences = []
     for index, text in enumerate(texts):
         if not isinstance(text, str):

@@ -1,33 +1,17 @@
-"""The one reader of users' files: plain lines, CSV, TSV and JSON Lines, with columns picked by name."""
+"""The one reader of users' files: plain lines, or a table's columns."""
 
-import csv
-import io
-import json
-import re
-from collections.abc import Iterable, Iterator, Sequence
+import math
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
-from textenv.data.files import PathArgument, cleaned, name_parts, plain_lines, read_text, visible
+from textenv.data.columns import HEADINGS, KNOWN_HEADINGS, find_columns, find_named
+from textenv.data.files import PathArgument, cleaned, logger, name_parts, read_text, visible
+from textenv.data.formats import TABLE_EXTENSIONS, open_table
+from textenv.data.table import ABSENT, Row, Table, is_blank, normalized
 from textenv.errors import InputError, require
-
-HEADINGS = {
-    "text": ("text", "sentence", "caption", "review", "prompt", "source", "complex", "original"),
-    "source": ("source", "complex", "original"),
-    "simple": ("simple", "simplified", "simplification", "reference", "target"),
-    "level": ("level", "target level", "simple level", "grade", "difficulty", "cefr"),
-    "style": ("style", "label", "sentiment"),
-}
-"""The headings that each kind of column is known by. The first that a table has is taken."""
-
-_JSON, _DELIMITED = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
-_LINES_ABOVE_HEADER = 20
-_NO_DELIMITER = "\x1f"
-
-Row = tuple[int, Sequence[str]]
-"""The line that a row starts on, and its cells. Those that are kept are tuples, which the garbage collector skips."""
 
 
 @dataclass(frozen=True)
@@ -46,24 +30,61 @@ class File:
 
     @property
     def is_table(self) -> bool:
-        return name_parts(self.path)[1] in _JSON + _DELIMITED
+        """By its extension, or because a column was named."""
+        return bool(self.columns) or name_parts(self.path)[1] in TABLE_EXTENSIONS
 
     def __str__(self) -> str:
         return str(self.path.absolute()) + f"#{self.columns}" * bool(self.columns)
 
-    def headings(self, kinds: Sequence[str]) -> dict[str, tuple[str, ...]]:
-        """The headings to look for. A name with no `kind=` is that of the first kind."""
-        given = {kind or kinds[0]: name for kind, _, name in (c.rpartition("=") for c in self.columns.split(",") if c)}
-        require(given.keys() <= set(kinds), f"In {self}, the columns that can be named are {', '.join(kinds)}.")
-        return {kind: (_heading(given[kind]),) if kind in given else HEADINGS[kind] for kind in kinds}
+    def named(self, default: str) -> dict[str, str]:
+        """The heading that was given for each kind of column. One with no `kind=` is that of the `default` kind."""
+        parts = (part.rpartition("=") for part in self.columns.split(",") if part)
+        return {kind.strip() or default: heading for kind, _, heading in parts}
+
+    def table(self, default: str, *, verbatim: bool = False) -> tuple[Table, dict[str, str]]:
+        """The table, and the columns that were named."""
+        named = self.named(default)
+        sheet = named.pop("sheet", None)
+        known = KNOWN_HEADINGS | set(map(normalized, named.values()))
+        return open_table(self.path, known, sheet, verbatim=verbatim), named
 
 
 def read_lines(path: PathArgument, *, keep_blank: bool = False) -> list[str]:
     """The lines of a text file, or a table's text column. Blank ones are left out unless `keep_blank`."""
     file = File.of(path)
-    lines = [text for _, (text,) in read_table(file, ["text"])] if file.is_table else plain_lines(file.path)
+    if file.is_table or _has_header(text := read_text(file.path)):
+        lines = [cell for _, (cell,) in read_table(file, ["text"], keep_blank=keep_blank)[1]]
+    else:
+        lines = [cleaned(row, file.path, n) for n, row in enumerate(text.removesuffix("\n").split("\n"), start=1)]
     require(any(lines), f"{file.path} has no text in it.")
     return lines if keep_blank else [line for line in lines if line]
+
+
+def read_rows(path: PathArgument) -> list[dict[str, Any]]:
+    """Every row of a table but the blank ones, as a dict from each heading, as written, to its cell.
+
+    Cells keep their white space and line breaks. Those of CSV and TSV files are strings, and those of other formats
+    keep their types. A key that a JSON object lacks is None. `FILE#prompt=HEADING` renames a column to `prompt`, and
+    so does `FILE#HEADING`.
+    """
+    table, named = _opened(File.of(path), "prompt", verbatim=True)
+    renamed = {find_named(table, heading): name for name, heading in named.items()}
+    header = {
+        place: renamed.get(place, heading)
+        for place, heading in enumerate(table.header)
+        if heading.strip() or not all(is_blank(cells[place]) for _, cells in table.rows)
+    }
+    names = list(header.values())
+    for name in names:
+        require(names.count(name) == 1, f"{table.name} would have two columns headed {name!r}. Rename one.")
+    rows = [
+        {name: None if cells[place] is ABSENT else cells[place] for place, name in header.items()}
+        for _, cells in table.rows
+        if not all(map(is_blank, cells))
+    ]
+    require(rows, f"{table.name} has no rows under its header.")
+    logger.info("%s: read the columns %s.", table.name, ", ".join(map(repr, names)))
+    return rows
 
 
 def read_aligned(paths: Sequence[PathArgument]) -> list[list[str]]:
@@ -76,93 +97,63 @@ def read_aligned(paths: Sequence[PathArgument]) -> list[list[str]]:
     return [lines[:count] for lines in files]
 
 
-def read_table(file: File, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
-    """Each row's cells, for kinds of column in `HEADINGS`. Those of a missing optional column are empty."""
-    path, wanted = file.path, file.headings([*required, *optional])
-    require(file.is_table, f"{path} is not a table. Give a CSV, TSV or JSON Lines file with {', '.join(required)}.")
-    text = read_text(path)
-    header, rows = _records(path, text) if name_parts(path)[1] in _JSON else _delimited(path, text, wanted.values())
-    places = []
-    for kind, names in wanted.items():
-        found = next((name for name in names if name in header), None)
-        if not found and (kind in required or names != HEADINGS[kind]):
-            raise InputError(f"{path} has {_lacking(kind, names, header, path)}")
-        require(header.count(found or "\n") < 2, f"{path} has two columns headed {found!r}. Rename one.")
-        places.append(header.index(found) if found else None)
-    table: list[Row] = []
-    for line, cells in rows:
-        if "".join(cells[len(header) :]).strip():
-            raise InputError(
-                f"{path}, line {line}, has {len(cells)} cells under {len(header)} headings. Quote its text."
-            )
-        picked = [_cell(cells[i], path, line) if i is not None and i < len(cells) else "" for i in places]
-        table.append((line, tuple(picked)))
-    return table
+def read_table(
+    file: File, required: Sequence[str], optional: Sequence[str] = (), *, keep_blank: bool = False
+) -> tuple[Table, list[Row]]:
+    """A file's table, and what `pick_columns` takes from it, as clean text."""
+    table, named = _opened(file, required[0])
+    kinds = [*required, *optional]
+    require(named.keys() <= set(kinds), f"In {file}, the columns that can be named are {', '.join(kinds)}.")
+    rows = pick_columns(table, required, optional, named, keep_blank=keep_blank)
+    return table, [(line, tuple(cleaned(visible(cell), file.path, line) for cell in cells)) for line, cells in rows]
 
 
-def _lacking(kind: str, names: Sequence[str], header: list[str], path: Path) -> str:
-    among = repr(", ".join(header)[:200])
-    if names == HEADINGS[kind]:
-        return f"no {kind} column among {among}. Rename one to {names[0]!r}, or pick one: {path.name}#{kind}=HEADING"
-    close = get_close_matches(names[0], header, 1)
-    return f"no column {names[0]!r} among {among}." + (f" Did you mean {close[0]!r}?" if close else "")
+def pick_columns(
+    table: Table,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    named: Mapping[str, str] | None = None,
+    *,
+    keep_blank: bool = False,
+) -> list[Row]:
+    """Each row's cells as strings, for kinds of column in `HEADINGS`. Those of a missing optional column are empty."""
+    found = find_columns(table, required, optional, named or {})
+    logger.info("%s: read %s.", table.name, ", ".join(f"{kind} from {table.header[i]!r}" for kind, i in found.items()))
+    places, rows, empty = [found.get(kind) for kind in (*required, *optional)], list[Row](), []
+    for number, cells in table.rows:
+        picked = tuple("" if place is None else _text(cells[place], table, number) for place in places)
+        if not (filled := any(map(str.strip, picked))) and not all(map(is_blank, cells)):
+            if cells[found[required[0]]] is ABSENT:
+                key = table.header[found[required[0]]]
+                raise InputError(f"{table.where(number)} has no {key!r}. Give every object the same keys.")
+            empty.append(number)
+        if filled or keep_blank:
+            rows.append((number, picked))
+    if empty and not keep_blank:
+        lack = f"{len(empty):,} row(s) have no {required[0]} (the first is {table.where(empty[0])})"
+        require(len(empty) <= len(rows), f"{lack}, which is most of them. Delete them, or pick another column.")
+        warnings.warn(f"{lack}, and are left out.", stacklevel=2)
+    return rows
 
 
-def _cell(value: object, path: Path, line: int) -> str:
-    if isinstance(value, list | dict):
-        raise InputError(f"{path}, line {line}, has a list or an object for a cell. Give each value a row of its own.")
-    return "" if value is None else cleaned(visible(str(value)), path, line)
-
-
-def _heading(cell: str) -> str:
-    return " ".join(cell.casefold().replace("_", " ").replace("-", " ").split())
-
-
-def _records(path: Path, text: str) -> tuple[list[str], Iterable[tuple[int, Sequence[Any]]]]:
-    """JSON objects, one on each line or all in one list."""
-    whole, records = text.lstrip().startswith("["), []
-    for line, source in enumerate([text] if whole else text.rstrip().split("\n"), start=1):
-        try:
-            parsed = json.loads(source.rstrip() or "{}", strict=False)
-            records += [
-                {_heading(key): value for key, value in each.items()} for each in (parsed if whole else [parsed])
-            ]
-        except (ValueError, AttributeError, RecursionError) as error:
-            line += getattr(error, "lineno", 1) - 1
-            raise InputError(f"{path}, line {line}, is not a JSON object. Put one whole object on each line.") from None
-    header = list(dict.fromkeys(key for record in records for key in record))
-    return header, enumerate(([record.get(key) for key in header] for record in records), start=1)
-
-
-def _delimited(path: Path, text: str, wanted: Iterable[Sequence[str]]) -> tuple[list[str], Iterable[Row]]:
-    """The header is the first line with the most wanted headings, under whichever delimiter shows them."""
-    lines = text.split("\n", _LINES_ABOVE_HEADER)
-    candidates = [
-        (number, delimiter, [_heading(cell) for cell in next(csv.reader([line[:10_000]], delimiter=delimiter))])
-        for number, line in enumerate(lines[:_LINES_ABOVE_HEADER], start=1)
-        for delimiter in (_NO_DELIMITER, ",", "\t", ";", "|")
-        if line.strip()
-    ]
-    require(candidates, f"{path} has no header in its first {_LINES_ABOVE_HEADER} lines.")
-    kinds = [set(names) for names in wanted]
-    number, delimiter, header = max(
-        candidates, key=lambda each: (sum(not names.isdisjoint(each[2]) for names in kinds), -each[0], len(each[2]))
+def _opened(file: File, default: str, *, verbatim: bool = False) -> tuple[Table, dict[str, str]]:
+    require(
+        file.is_table or _has_header(read_text(file.path)),
+        f"{file.path} is not a table. Give a CSV, TSV, JSON Lines, Excel or Parquet file with headings.",
     )
-    return header, _rows(path, "\n".join(lines[number:]), delimiter, number)
+    return file.table(default, verbatim=verbatim)
 
 
-def _rows(path: Path, text: str, delimiter: str, above: int) -> Iterator[Row]:
-    """Many TSV files are never quoted. One is taken to be if any quotation mark stands outside a well-quoted cell."""
-    never_quoted = {"\t": "\t", _NO_DELIMITER: "\n" * (name_parts(path)[1] == ".tsv")}.get(delimiter, "")
-    cell = rf'(?<![^{delimiter}\n]) *("(?:[^"{never_quoted}]|"")*+") *(?![^{delimiter}\n])'
-    unquoted = delimiter in ("\t", _NO_DELIMITER) and '"' in re.sub(cell, "", text)
-    text = text if unquoted else re.sub(cell, r"\1", text)
-    quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
-    line = above + 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = above + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}, cannot be read ({error}). Check its quotation marks.") from None
+def _has_header(text: str) -> bool:
+    """Whether a text file begins with short, tab-separated headings, one of which is that of a column of sentences."""
+    cells = [normalized(cell) for cell in text[:10_000].lstrip().partition("\n")[0].rstrip().split("\t")]
+    short = all(len(cell.split()) <= 3 for cell in cells)
+    return len(cells) > 1 and short and not set(cells).isdisjoint(HEADINGS["text"] + HEADINGS["source"])
+
+
+def _text(cell: object, table: Table, number: int) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, list | dict | bytes):
+        raise InputError(f"{table.where(number)}, has a list or an object for a cell. Give each value its own row.")
+    return "" if is_blank(cell) or (isinstance(cell, float) and math.isnan(cell)) else str(cell)

@@ -1,6 +1,9 @@
 """Vocabularies of word pieces: any Hugging Face tokenizer, or one learned from the data."""
 
+import json
+import warnings
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import takewhile
 from os import PathLike
 from typing import Any, Self
@@ -57,6 +60,29 @@ class SubwordVocabulary(Vocabulary):
         rows = [each.ids for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
         return [row if {self.eos_id, self.pad_id}.isdisjoint(row) else self._spelled_out(row) for row in rows]
 
+    def warn_of_unknown(self, texts: Iterable[str]) -> None:
+        if self._unknown_id is None:
+            return
+        texts = list(set(texts))
+        unknown = {
+            text[start:end].strip()
+            for text, encoding in zip(texts, self._tokenizer.encode_batch(texts, add_special_tokens=False), strict=True)
+            for index, (start, end) in zip(encoding.ids, encoding.offsets, strict=True)
+            if index == self._unknown_id
+        }
+        if unknown:
+            listed = ", ".join(map(repr, sorted(unknown)[:5])) + f" and {len(unknown) - 5:,} more" * (len(unknown) > 5)
+            warnings.warn(
+                f"The tokenizer lacks {listed}. A policy reads each as {self._tokenizer.id_to_token(self._unknown_id)} "
+                "and cannot write it. A byte-level model, such as BART or GPT-2, has every character.",
+                stacklevel=3,
+            )
+
+    @cached_property
+    def _unknown_id(self) -> int | None:
+        model = json.loads(self._json)["model"]
+        return self._tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+
     def decode(self, ids: Iterable[int]) -> str:
         text = [int(index) for index in takewhile(lambda index: index != self.eos_id, ids) if index != self.pad_id]
         return self._tokenizer.decode(text, skip_special_tokens=False)
@@ -81,9 +107,9 @@ class SubwordVocabulary(Vocabulary):
         return [index for ids in spelled for index in ids if index is not None]
 
 
-def plain_tokenizer(json: str) -> Tokenizer:
+def plain_tokenizer(serialized: str) -> Tokenizer:
     """One that neither pads nor cuts, and takes the names of its special tokens for text."""
-    tokenizer = Tokenizer.from_str(json)
+    tokenizer = Tokenizer.from_str(serialized)
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 import warnings
 from abc import ABC, abstractmethod
@@ -19,6 +20,14 @@ _MARKS = re.escape(".,;:!?\"'()[]{}“”‘’«»„…¿¡")
 _TOKEN = re.compile(rf"[^\s{_MARKS}](?:\S*[^\s{_MARKS}])?|[{_MARKS}]+")
 _PUNCTUATION = re.compile(rf"(\S?)(?<![{_MARKS}])([{_MARKS}]+)(?=(\S?))")
 _SPACING_SAMPLE = 20_000
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+"""The scripts that put no spaces between words: Thai, Lao, Burmese, Khmer, kana and Chinese characters."""
+_UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f\uff61-\uff9f]")
+
+
+def space_characters(text: str) -> str:
+    """With spaces around each character and mark of a script that has none, so that it counts as a word."""
+    return text if text.isascii() else _UNSPACED_CHARACTER.sub(r" \g<0> ", text)
 
 
 def split_words(text: str) -> list[str]:
@@ -113,6 +122,11 @@ class WordVocabulary(Vocabulary):
         require(words, f"No word occurs {min_count} or more times in the data, so the vocabulary would be empty.")
         if characters:
             return cls(words, characters=True)
+        if 2 * sum(len(_UNSPACED_CHARACTER.findall(word)) > 5 for word in words) > len(words):
+            logging.getLogger("textenv").warning(
+                "This text has no spaces, so whole phrases become single tokens. "
+                "Use --characters, or tokenizer=WordVocabulary.build(texts, characters=True)."
+            )
         marks = _PUNCTUATION.findall("\n".join(islice(texts, _SPACING_SAMPLE)))
         outer = [(before, mark, after) for before, mark, after in marks if not (before and after)]
         uses = Counter(mark for _, mark, _ in outer)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from textenv.data.corpus import letters_and_digits
 from textenv.errors import require
+from textenv.vocabulary import space_characters
 
 _WORD = re.compile(r"[^\W_]+")
 
@@ -28,7 +29,7 @@ def copy_shares(samples: Sequence[str], training: Iterable[str]) -> tuple[float,
 
 def _less_one_word(text: str) -> set[str]:
     """The letters and digits of `text`: whole, and without each word in turn."""
-    words = _WORD.findall(text.lower())
+    words = _WORD.findall(space_characters(text.lower()))
     whole, start = "".join(words), 0
     keys = {whole}
     for word in words:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textenv.errors import require
+from textenv.vocabulary import space_characters
 
 _ORDERS = range(1, 5)
 Counts = Counter[tuple[str, ...]]
@@ -72,7 +73,7 @@ def _given(source: str, references: tuple[str, ...]) -> tuple[list[Counts], list
 
 
 def _ngrams(*texts: str) -> list[Counts]:
-    rows = [_tokenizer()(text.lower()).split() for text in texts]
+    rows = [_tokenizer()(space_characters(text.lower())).split() for text in texts]
     return [Counter(tuple(row[i : i + n]) for row in rows for i in range(len(row) - n + 1)) for n in _ORDERS]
 
 

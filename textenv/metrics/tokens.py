@@ -2,10 +2,15 @@
 
 from collections.abc import Iterable
 
+from textenv.vocabulary import space_characters
+
 
 def tokenize(texts: Iterable[str]) -> list[list[str]]:
-    """Lower-cased Penn Treebank tokens, as in Texygen's figures. They do not depend on any run's vocabulary."""
+    """Lower-cased Penn Treebank tokens, as in Texygen's figures. They do not depend on any run's vocabulary.
+
+    In Chinese and other scripts without spaces, each character is a token.
+    """
     from nltk.tokenize import NLTKWordTokenizer
 
     split = NLTKWordTokenizer().tokenize
-    return [split(text.lower()) for text in texts]
+    return [split(space_characters(text.lower())) for text in texts]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from textenv import pretrained
 from textenv.data import Example
-from textenv.errors import require
+from textenv.errors import InputError, require
 from textenv.pretrained import ModelName
 from textenv.subwords import plain_tokenizer
 
@@ -20,6 +20,7 @@ _PIECE = re.compile(r"\w+|[^\w\s]")
 _WORD = re.compile(r"[^\W_]+(?: ' [^\W_]+)?")
 _SENTENCE_END = re.compile(r"(?<=\w\w) [.!?]+(?= [A-Z])")
 _SYLLABLE = re.compile(r"(?!(?<=[^aeiouyl])e[sd]?$)[aeiouy]+")
+_LATIN_LETTER = re.compile("[a-zA-Z\u00c0-\u024f\u1e00-\u1eff]")
 _HIGHEST_GRADE = 18.0
 
 
@@ -38,6 +39,13 @@ class Estimator(nn.Module, ABC):
         super().__init__()
         require(low < high, f"The levels must differ, and all of these are {low:g}.")
         self.low, self.high = low, high
+
+    def can_read(self, text: str) -> bool:
+        """Whether the level of `text` means anything."""
+        return True
+
+    def check_script(self, texts: Sequence[str]) -> None:
+        """Refuse users' sentences in a script that this estimator cannot read. A policy's outputs are never refused."""
 
     @torch.no_grad()
     def levels(self, texts: Sequence[str]) -> Tensor:
@@ -61,6 +69,7 @@ class Readability(Estimator):
     @classmethod
     def fitted(cls, examples: Sequence[Example]) -> Self:
         """On the scale of the examples' levels, by least squares, and wide enough for their sources."""
+        cls().check_script([example.text for example in examples])
         levels = np.array([example.level for example in examples], dtype=float)
         grades = [flesch_kincaid(canonical(example.text)) for example in examples]
         require(np.ptp(levels) and np.ptp(grades), "The levels, and the sentences' lengths, must not all be the same.")
@@ -68,6 +77,18 @@ class Readability(Estimator):
         sources = [slope * flesch_kincaid(canonical(e.source)) + offset for e in examples if e.source]
         highest = max(levels.max(), np.ceil(np.percentile(sources, 95)) if sources else -np.inf)
         return cls(float(levels.min()), float(highest), slope, offset)
+
+    def check_script(self, texts: Sequence[str]) -> None:
+        foreign = [text for text in texts if not self.can_read(text)]
+        if 2 * len(foreign) > sum(map(bool, texts)):
+            raise InputError(
+                f"The Flesch-Kincaid formula is for English, and cannot grade {foreign[0][:40]!r}. "
+                "Train an estimator on a model of that language with `textenv train difficulty`, and use its run."
+            )
+
+    def can_read(self, text: str) -> bool:
+        """Whether at least half of its letters are Latin."""
+        return text.isascii() or 2 * len(_LATIN_LETTER.findall(text)) >= sum(map(str.isalpha, text))
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         return torch.tensor(list(map(flesch_kincaid, texts))) * self.config["slope"] + self.config["offset"]

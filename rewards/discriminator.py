@@ -1,5 +1,6 @@
 """The guider GAN's final reward, and its adversarial training."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +27,7 @@ class Discriminator(Learned, TerminalReward):
         probability: Pay the probability instead, as the paper does. That form can be multiplied.
         data: Real sentences. With them it goes on learning from the agent's episodes; without, it is frozen.
         frozen: Do not learn, even with `data`.
-        learning_rate: Adam's, for those updates.
+        learning_rate: Learning rate of the AdamW optimizer for those updates.
     """
 
     network: SentenceClassifier
@@ -43,7 +44,9 @@ class Discriminator(Learned, TerminalReward):
         self.network = (run if isinstance(run, SentenceClassifier) else Run(run).discriminator()).eval()
         self.vocabulary, self.probability = self.network.vocabulary, probability
         self.unsafe_in_product = None if probability else "it gives log-odds. Use probability=True, or add it."
-        self._real = None if data is None or frozen else self._writable(load_texts(data))
+        self._real = None if data is None or frozen else Episodes.from_texts(self.vocabulary, load_texts(data))
+        self._unwritable = special_mask(self.vocabulary)
+        self._rare = None if self._real is None else self._rare_tokens(self._real)
         self._learning_rate = learning_rate
 
     @cached_property
@@ -65,7 +68,7 @@ class Discriminator(Learned, TerminalReward):
         require(
             len(fitting), f"No real sentence fits in max_length={episodes.width}, so the discriminator cannot learn."
         )
-        real = self._real[fitting[torch.randint(len(fitting), (len(episodes),))]].to(episodes.device)
+        real = self._writable(self._real[fitting[torch.randint(len(fitting), (len(episodes),))]]).to(episodes.device)
         self.network.train()
         margins = torch.cat([self.network(real), -self.network(episodes)])
         self.network.eval()
@@ -81,9 +84,17 @@ class Discriminator(Learned, TerminalReward):
         self.network.load_state_dict(state["network"])
         self._optimizer.load_state_dict(state["optimizer"])
 
-    def _writable(self, texts: list[str]) -> Episodes:
-        """A real sentence with a word that no policy can write would give itself away, so it is left out."""
-        real = Episodes.from_texts(self.vocabulary, texts)
-        real = real[~(special_mask(self.vocabulary)[real.ids] & real.written).any(1)]
-        require(len(real), "Every sentence of the discriminator's data has a word outside its vocabulary.")
-        return real
+    def _rare_tokens(self, real: Episodes) -> Tensor:
+        """The rarest quarter of the tokens that real texts have and a policy can write."""
+        counts = torch.bincount(real.ids[real.written & ~real.last], minlength=len(self.vocabulary))
+        tokens = torch.nonzero(counts * ~self._unwritable)[:, 0]
+        require(len(tokens), "No word of the discriminator's data is in its vocabulary.")
+        return tokens[counts[tokens] <= counts[tokens].float().quantile(0.25)]
+
+    def _writable(self, real: Episodes) -> Episodes:
+        """With a random rare token for each unknown one, which no policy can write and would give the text away."""
+        unknown = self._unwritable[real.ids] & real.written
+        if self._rare is None or not unknown.any():
+            return real
+        stand_ins = self._rare[torch.randint(len(self._rare), real.ids.shape)]
+        return replace(real, ids=torch.where(unknown, stand_ins, real.ids))

@@ -29,7 +29,28 @@ def test_bleu_equals_nltk():
 def test_length_peaks_at_its_target():
     episodes = Episodes.from_texts(VOCABULARY, ["", "a", "a b", "a b c a"])
     assert Length(2).score(episodes).total.tolist() == [0, 0.5, 1, 0.5]
-    assert Length(data=["a", "a b c"]).target == 2
+
+
+def test_length_does_not_count_the_prompt():
+    episodes = Episodes.from_prompts(VOCABULARY, ["", "a b"], 8).extended(torch.tensor([[3, 4, 5, 1]] * 2))
+    assert Length(3).score(episodes).total.tolist() == [1, 1]
+
+
+def test_the_default_length_is_in_the_envs_tokens():
+    reward, texts = Length(data=["ab", "ab ba ab"]), ["ab ba"]
+    for characters in (False, True):
+        vocabulary = WordVocabulary.build(texts, characters=characters)
+        assert reward.score(Episodes.from_texts(vocabulary, texts)).total.tolist() == [1]
+
+
+def test_bleu_compares_a_rewrite_with_its_own_references():
+    pairs = [("the feline was seated there", "a cat sat down"), ("the canine departed rapidly", "one dog ran off")]
+    task = gym.make("textenv/Simplify-v0", data=pairs, reward="bleu").unwrapped.task
+    episodes = Episodes.from_texts(task.vocabulary, ["a cat sat down"] * 2).rewriting([s for s, _ in pairs], 8)
+    episodes = episodes.aimed_at(torch.zeros(2))
+    assert task.reward.score(episodes).total.tolist() == [1, 0]
+    with pytest.raises(InputError, match="each source's rewrites"):
+        Bleu(["a cat sat down"]).score(episodes)
 
 
 @pytest.mark.parametrize("n", [1, 2, 3])
@@ -97,12 +118,13 @@ def test_the_probability_is_the_sigmoid_of_the_log_odds(run, corpus):
     torch.testing.assert_close(probabilities, Discriminator(run).score(real).total.sigmoid())
 
 
-def test_unknown_words_do_not_give_real_text_away():
-    discriminator = Discriminator(SentenceClassifier(VOCABULARY, 8), data=["a b", "a zebra"], learning_rate=0.01)
-    fake = Episodes.from_texts(VOCABULARY, ["a b"] * 64)
+def test_real_texts_with_unknown_words_are_kept_and_not_given_away():
+    real = ["a a"] * 8 + ["b b zebra"] * 8 + ["c"]
+    discriminator = Discriminator(SentenceClassifier(VOCABULARY, 16, dropout=0), data=real, learning_rate=0.01)
+    fake = Episodes.from_texts(VOCABULARY, [text.replace("zebra", "c") for text in real] * 16)
     for _ in range(60):
         discriminator.update(fake)
-    assert discriminator.score(fake).total.abs().max() < 0.25  # It would reach log 1/2 if it saw "a <unk>".
+    assert discriminator.score(fake).total.abs().max() < 0.5  # Dropping them, or showing <unk>, sinks "b b c".
 
 
 @pytest.mark.parametrize("plugin", [GuiderMatching, Discriminator])

@@ -86,6 +86,7 @@ class Agent:
         given, goal = prompt if source is None else source, self.policy.goal
         texts = [given] if isinstance(given, str) else list(given)
         require(texts, "Ask for one text or more.")
+        require(n * len(texts) <= 1_000_000, f"Ask for at most 1,000,000 texts in a call, not {n * len(texts):,}.")
         if goal:
             require(source is not None and not prompt, "This policy rewrites. Give it a source, and no prompt.")
             start = goal.pose(self.policy.vocabulary, texts, target, self.max_length)

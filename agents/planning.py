@@ -39,6 +39,7 @@ class MpcSettings:
 
     def __post_init__(self) -> None:
         require(self.candidates >= 1 and self.horizon >= 1, "The controller needs a candidate and a token to look at.")
+        require(self.candidates <= 1024, f"candidates is at most 1,024, not {self.candidates:,}.")
         require(0 <= (self.softness or 0) < float("inf"), f"softness is 0 or more, not {self.softness}.")
         require(self.stride is None or 1 <= self.stride <= self.horizon, "stride is from 1 to the horizon.")
 

@@ -1,10 +1,12 @@
 """The `textenv` command. Each sub-command is imported only when it is run, so that help comes at once."""
 
+import logging
 import os
 import sys
 import warnings
 from argparse import REMAINDER, ArgumentParser, RawDescriptionHelpFormatter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from io import TextIOWrapper
 
@@ -39,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")  # Users' text must survive a pipe under any locale.
     warnings.formatwarning = lambda message, *where, **more: f"textenv: {message}\n"
     try:
-        import_module(f"textenv.scripts.{parsed.command}").main(parsed.arguments)
+        with _logging_to_stderr():
+            import_module(f"textenv.scripts.{parsed.command}").main(parsed.arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains as it exits.
@@ -50,3 +53,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("textenv: interrupted." + " Add --resume to go on." * (parsed.command == "train"), file=sys.stderr)
         return 130
     return 0
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """Print what the library logs at INFO and above, such as which columns it read."""
+    logger, handler = logging.getLogger("textenv"), logging.StreamHandler()
+    level = logger.level
+    handler.setFormatter(logging.Formatter("textenv: %(message)s"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,9 @@ from textenv.runs import Run
 from textenv.scripts.writer import Writer
 from textenv.seeding import seed_or_random
 
+MAX_TEXTS = 10_000_000
+_BATCH_SIZE = 1000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sample(Writer):
@@ -22,7 +26,8 @@ class Sample(Writer):
     run: tyro.conf.Positional[Path]
     """The run folder."""
     number: Annotated[int | None, tyro.conf.arg(aliases=["-n"])] = None
-    """How many texts for each prompt or source. The default is 10, or 1 with --input or --source."""
+    """How many texts for each prompt or source. The default is 10, or 1 with --input or --source. A command writes
+    at most 10,000,000 in all."""
     prompt: str = ""
     """How every text begins."""
     source: str = ""
@@ -56,12 +61,19 @@ def sample(command: Sample) -> None:
             "Split it into sentences, or train with a higher --max-length: a new word can take many tokens.",
         )
     number = (1 if command.input or rewrites else 10) if command.number is None else command.number
+    require(number >= 1, f"Ask for one text or more, not {number}.")
+    total = number * len(lines)
+    require(total <= MAX_TEXTS, f"A command writes at most {MAX_TEXTS:,} texts, not {total:,}. Lower -n.")
     best_guess = rewrites and number == 1 and command.temperature is None
     agent = command.agent(run, seed_or_random(0 if best_guess and command.seed is None else command.seed))
-    asked: dict[str, Any] = {"source" if rewrites else "prompt": [line for line in lines if line] or ""}
-    texts = iter(agent.generate(number, target=command.target, temperature=command.temperature, **asked))
-    outputs = (next(texts) if line or not command.input else "" for line in lines for _ in range(number))
-    print("\n".join(" ".join(text.split()) for text in outputs))
+    temperature = 1.0 if command.temperature is None and not best_guess else command.temperature
+    requests = (line for line in lines for _ in range(number))
+    while batch := list(islice(requests, _BATCH_SIZE)):
+        filled = [line for line in batch if line or not command.input]
+        asked: dict[str, Any] = {"source" if rewrites else "prompt": filled}
+        texts = iter(agent.generate(target=command.target, temperature=temperature, **asked) if filled else ())
+        outputs = (next(texts) if line or not command.input else "" for line in batch)
+        print("\n".join(" ".join(text.split()) for text in outputs), flush=True)
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """`textenv score`."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -18,12 +19,12 @@ def bleu(file: str, /, references: str, order: Order = 4) -> None:
     """Print the mean BLEU of a file's lines, each against all the references.
 
     Args:
-        file: A sentence on each line.
+        file: A sentence on each line. A blank line is an empty output, and scores 0.
         references: A file, of which every line counts, or a data set, of which the test split does.
         order: The longest n-gram.
     """
     texts = read_lines(references) if File.of(references).path.is_file() else load_corpus(references).split("test")
-    print(metrics.bleu(metrics.tokenize(read_lines(file)), metrics.tokenize(texts), order))
+    print(metrics.bleu(metrics.tokenize(_outputs(file, "Each scores 0.")), metrics.tokenize(texts), order))
 
 
 def self_bleu(file: str, /, order: Order = 4) -> None:
@@ -33,7 +34,8 @@ def self_bleu(file: str, /, order: Order = 4) -> None:
         file: A sentence on each line.
         order: The longest n-gram.
     """
-    print(metrics.self_bleu(metrics.tokenize(read_lines(file)), order))
+    outputs = _outputs(file, "They are left out, as they would pass for diversity.")
+    print(metrics.self_bleu(metrics.tokenize(filter(None, outputs)), order))
 
 
 def sari(file: str, /, references: tuple[str, ...], sources: str | None = None, parts: bool = False) -> None:
@@ -43,7 +45,7 @@ def sari(file: str, /, references: tuple[str, ...], sources: str | None = None, 
         file: A rewrite on each line.
         references: Files in line with it; or, with no --sources, a data set such as asset, whose test split counts.
         sources: What was rewritten, in line with it.
-        parts: Also print the scores for adding, keeping and deleting, a line each.
+        parts: Print it with the scores for adding, keeping and deleting, each on a line with its name.
     """
     if sources:
         outputs, originals, *columns = read_aligned([file, sources, *references])
@@ -55,7 +57,8 @@ def sari(file: str, /, references: tuple[str, ...], sources: str | None = None, 
         while len(outputs) > len(known) and not outputs[-1]:
             outputs.pop()
     scores = metrics.sari_parts(originals, outputs, rewrites)
-    print(scores.score, *scores[: 3 * parts], sep="\n")
+    named = {"sari": scores.score} | scores._asdict()
+    print("\n".join(f"{name}\t{score}" for name, score in named.items()) if parts else scores.score)
 
 
 def difficulty(file: str, /, estimator: str = "formula", device: str = "auto") -> None:
@@ -70,8 +73,21 @@ def difficulty(file: str, /, estimator: str = "formula", device: str = "auto") -
     from textenv.loading import load_estimator
 
     lines = read_lines(file, keep_blank=True)
-    levels = load_estimator(estimator).to(resolve_device(device)).levels(lines).tolist()
-    print("\n".join(f"{level:.3f}" if line else "" for line, level in zip(lines, levels, strict=True)))
+    model = load_estimator(estimator).to(resolve_device(device))
+    model.check_script(lines)
+    if unread := [number for number, line in enumerate(lines, start=1) if not model.can_read(line)]:
+        warnings.warn(f"{len(unread):,} line(s), from line {unread[0]}, are not English, and get nan.", stacklevel=1)
+    levels = model.levels(lines).tolist()
+    for line, level in zip(lines, levels, strict=True):
+        print("" if not line else f"{level:.3f}" if model.can_read(line) else "nan")
+
+
+def _outputs(file: str, if_blank: str) -> list[str]:
+    """Every line of a file, with a warning that says what becomes of the blank ones."""
+    lines = read_lines(file, keep_blank=True)
+    if blank := lines.count(""):
+        warnings.warn(f"{blank:,} of the {len(lines):,} lines of {file} are blank. {if_blank}", stacklevel=1)
+    return lines
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -121,6 +121,13 @@ def test_rows_keep_lists_and_dicts(kind):
     assert data.read_rows(f"a.{kind}") == rows
 
 
+@pytest.mark.parametrize(
+    "content", ["My sums\n\nq,a\n1,label\n2,b", "q,a\r\r\n1,label\r\r\n2,b\r\r\n", "q;a;\n1;label;\n2;b;"]
+)
+def test_a_header_of_unknown_headings_is_found(write, content):
+    assert data.read_rows(write("a.csv", content)) == [{"q": "1", "a": "label"}, {"q": "2", "a": "b"}]
+
+
 def test_renaming_never_hides_a_column(write):
     with pytest.raises(InputError, match="two columns headed 'prompt'"):
         data.read_rows(write("a.csv", "prompt,question\na,b") + "#prompt=question")

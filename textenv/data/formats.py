@@ -73,10 +73,13 @@ def _excel(path: Path, known: Collection[str], sheet: str | None) -> Table:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [name for name in book.sheet_names if sheet is None or name.casefold() == sheet.casefold()]
         require(names, f"{path} has no sheet {sheet!r}. It has {', '.join(book.sheet_names)}.")
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in names
+        }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read as an Excel workbook ({error}). Save it again, or as CSV.") from None
     headers = {name: header for name, cells in sheets.items() if (header := find_header(cells, known)).width}

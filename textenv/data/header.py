@@ -37,10 +37,12 @@ def find_header(rows: Sequence[Sequence[Any]], known: Collection[str]) -> Header
         above = [each for each in widths[:index] if each]
         below = next((each for each in widths[index + 1 :] if each), width)
         narrow = max(above, default=0) < min(width, below)
-        set_apart = len(above) <= _MOST_TITLE_ROWS and not widths[index - 1]
+        set_apart = len(above) <= _MOST_TITLE_ROWS and not widths[index - 1] and all(widths[index + 1 : index + 2])
         if width and (narrow or set_apart):
             matches = len({name for name in map(normalized, rows[index]) if name in known})
             padded_title = width == 1 < below - 1 and len(rows[index]) > 1
+            if above and narrow and set_apart and width == below and not any(each.matches for each in candidates):
+                candidates.clear()  # The first row was a title.
             if matches or not (candidates or padded_title):
                 candidates.append(Header(matches, index, width))
     return max(candidates, key=lambda header: header.rank, default=Header(0, 0, 0))

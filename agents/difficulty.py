@@ -51,42 +51,46 @@ def train_difficulty(
     out: PathArgument, data: Data = GRAMMAR, settings: DifficultySettings | None = None, **keywords: Any
 ) -> Run:
     """Train an estimator on sentences with levels into the run folder `out`. The keywords are those of `Training`."""
-    training, settings = Training(out, **keywords), settings or DifficultySettings()
-    corpus = with_validation(load_levels(data))
-    if settings.model == FORMULA:
-        formula = Readability.fitted(corpus.train)
-        run = training.open(settings, corpus, formula, None, 0)
-        run.save("estimator", formula)
+    settings = settings or DifficultySettings()
+    with Training(out, **keywords) as training:
+        corpus = with_validation(load_levels(data))
+        if settings.model == FORMULA:
+            formula = Readability.fitted(corpus.train)
+            run = training.open(settings, corpus, formula, None, 0)
+            run.save("estimator", formula)
+            return run
+        texts, levels = [canonical(e.text) for e in corpus.train], torch.tensor([e.level for e in corpus.train])
+        with seeded(settings.seed, "weights"):
+            estimator = Regressor.from_pretrained(settings.model, levels.min().item(), levels.max().item())
+        estimator.to(training.device).encoder.get_input_embeddings().requires_grad_(False)
+        run = training.open(settings, corpus, estimator, None, 0)
+        if not corpus.validation:
+            training.note_no_validation()
+        held_out = (corpus.validation or corpus.train)[:_VALIDATION_SENTENCES]
+        batches = Batches(torch.tensor(list(map(len, texts))), settings.batch_size, settings.seed)
+        optimizer, steps = (
+            adamw(estimator.parameters(), 0.01),
+            settings.steps or min(max(3 * batches.per_epoch, 100), 3000),
+        )
+
+        def update(step: int) -> Figures:
+            schedule(optimizer, settings.learning_rate, step, steps)
+            rows, weight = batches[step]
+            with seeded_apart(settings.seed, "regression", step), computing(training.precision, training.device):
+                estimates = estimator([texts[row] for row in rows])
+            loss = functional.mse_loss(estimates, levels[rows].to(training.device))
+            descend(optimizer, weight * loss / levels.var(), max_norm=1.0)
+            return {"squared_error": loss.item()}
+
+        def validate() -> Figures:
+            errors = level_errors(estimator.levels([e.text for e in held_out]), [e.level or 0.0 for e in held_out])
+            return {f"validation_{name}": value for name, value in errors.items()}
+
+        def regression() -> None:
+            best = BestWeights(estimator, "validation_rmse", validate)
+            phases.run("regression", steps, update, {"estimator": estimator, "optimizer": optimizer}, best=best)
+            run.save("estimator", estimator)
+
+        phases = Phases(run, training.report, training.notify, announce=training.announce)
+        phases.once("regression", regression)
         return run
-    texts, levels = [canonical(e.text) for e in corpus.train], torch.tensor([e.level for e in corpus.train])
-    with seeded(settings.seed, "weights"):
-        estimator = Regressor.from_pretrained(settings.model, levels.min().item(), levels.max().item())
-    estimator.to(training.device).encoder.get_input_embeddings().requires_grad_(False)
-    run = training.open(settings, corpus, estimator, None, 0)
-    if not corpus.validation:
-        training.note_no_validation()
-    held_out = (corpus.validation or corpus.train)[:_VALIDATION_SENTENCES]
-    batches = Batches(torch.tensor(list(map(len, texts))), settings.batch_size, settings.seed)
-    optimizer, steps = adamw(estimator.parameters(), 0.01), settings.steps or min(max(3 * batches.per_epoch, 100), 3000)
-
-    def update(step: int) -> Figures:
-        schedule(optimizer, settings.learning_rate, step, steps)
-        rows, weight = batches[step]
-        with seeded_apart(settings.seed, "regression", step), computing(training.precision, training.device):
-            estimates = estimator([texts[row] for row in rows])
-        loss = functional.mse_loss(estimates, levels[rows].to(training.device))
-        descend(optimizer, weight * loss / levels.var(), max_norm=1.0)
-        return {"squared_error": loss.item()}
-
-    def validate() -> Figures:
-        errors = level_errors(estimator.levels([e.text for e in held_out]), [e.level or 0.0 for e in held_out])
-        return {f"validation_{name}": value for name, value in errors.items()}
-
-    def regression() -> None:
-        best = BestWeights(estimator, "validation_rmse", validate)
-        phases.run("regression", steps, update, {"estimator": estimator, "optimizer": optimizer}, best=best)
-        run.save("estimator", estimator)
-
-    phases = Phases(run, training.report, training.notify)
-    phases.once("regression", regression)
-    return run

@@ -66,6 +66,10 @@ class GenerateSettings(RecipeSettings):
         self.at_least(rl_steps=0, discriminator_steps=1, width=1, max_words=1)
         require(0 <= self.dropout < 1, f"dropout is from 0 to below 1, not {self.dropout}.")
 
+    def reward_expression(self) -> str:
+        """`reward`, or the default."""
+        return self.reward or ("guider + discriminator" if self.guider else "discriminator")
+
 
 PRESETS = {
     "stable": GenerateSettings(),
@@ -81,19 +85,23 @@ def train_generate(
     out: PathArgument, data: Data = GRAMMAR, settings: GenerateSettings = PRESETS["stable"], **keywords: Any
 ) -> Run:
     """Train a generator on real sentences into the run folder `out`. The keywords are those of `Training`."""
-    training = Training(out, **keywords)
-    recipe = _Recipe(with_validation(load_corpus(data)), settings, training)
-    policy, length = recipe.policy, recipe.max_length
-    rehearse(policy, recipe.train, length, lambda run: recipe.envs(run, Corpus(recipe.corpus.train[:1000])).task.reward)
-    run = training.open(settings, recipe.corpus, policy, recipe.vocabulary, length)
-    agent = Agent(policy, length, settings.seed, training.device, training.precision)
-    phases = Phases(run, training.report, training.notify, agent.generate)
-    if not phases.once("mle", lambda: recipe.pretrain(run, phases)):
-        policy.load_state_dict(run.policy("pretrained").state_dict())
-    phases.once("discriminator", lambda: recipe.pretrain_discriminator(run, phases))
-    if settings.rl_steps:
-        recipe.reinforce(run, phases)
-    return run
+    with Training(out, **keywords) as training:
+        recipe = _Recipe(with_validation(load_corpus(data)), settings, training)
+        policy, length = recipe.policy, recipe.max_length
+        training.announce("Trying the reward")
+        rehearse(
+            policy, recipe.train, length, lambda run: recipe.envs(run, Corpus(recipe.corpus.train[:1000])).task.reward
+        )
+        run = training.open(settings, recipe.corpus, policy, recipe.vocabulary, length)
+        agent = Agent(policy, length, settings.seed, training.device, training.precision)
+        phases = Phases(run, training.report, training.notify, agent.generate, training.announce)
+        if not phases.once("mle", lambda: recipe.pretrain(run, phases)):
+            policy.load_state_dict(run.policy("pretrained").state_dict())
+        phases.once("discriminator", lambda: recipe.pretrain_discriminator(run, phases))
+        if settings.rl_steps:
+            training.announce("Preparing the reward and the env")
+            recipe.reinforce(run, phases)
+        return run
 
 
 class _Recipe:
@@ -164,8 +172,9 @@ class _Recipe:
             run.save("discriminator", adversaries[0].network)
 
     def envs(self, run: Run, corpus: Corpus) -> GenerateVectorEnv:
-        reward = self.settings.reward or ("guider + discriminator" if self.settings.guider else "discriminator")
-        return GenerateVectorEnv(tokenizer=run, data=corpus, reward=reward, device=self.device)
+        return GenerateVectorEnv(
+            tokenizer=run, data=corpus, reward=self.settings.reward_expression(), device=self.device
+        )
 
 
 def _recent_average(average: Tensor, weights: Tensor, count: Tensor | int) -> Tensor:

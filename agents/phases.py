@@ -92,9 +92,10 @@ class Phases:
         report: Callable[[Progress], None] | None,
         notify: Callable[[str], None],
         sample: Callable[[int], list[str]] = lambda count: [],
+        announce: Callable[[str], None] = lambda stage: None,
     ) -> None:
         self._run, self._report, self._notify, self._sample = run, report or (lambda progress: None), notify, sample
-        self._state = run.state()
+        self._announce, self._state = announce, run.state()
         self._began = time.monotonic() - self._state.get("seconds", 0.0)
 
     def once(self, phase: str, work: Callable[[], object]) -> bool:
@@ -126,7 +127,10 @@ class Phases:
         for name, state in self._state.pop("parts").items() if done else ():
             parts[name].load_state_dict(state)
         if best and from_start and not best.weights:
+            self._announce(f"{PHASES[phase]}: validating before the first update")
             self._run.log({"phase": phase, "step": done, **best.offer(done)})
+        if done < steps:
+            self._announce(f"{PHASES[phase]}: starting update {done + 1} of {steps}")
         recent: dict[str, list[float]] = defaultdict(list)
         for step in range(done + 1, steps + 1):
             figures = update(step - 1)

@@ -1,6 +1,7 @@
 """What every `textenv train` recipe shares: its settings' record, and starting or resuming its run."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from pathlib import Path
@@ -17,10 +18,11 @@ from textenv.data.files import PathArgument
 from textenv.devices import resolve_device
 from textenv.episodes import Episodes
 from textenv.errors import require
+from textenv.loading import FORMULA
 from textenv.networks import Policy, SentenceClassifier, Styles
 from textenv.plugins import Reward
 from textenv.precision import Precision, resolve_precision
-from textenv.runs import Run, check_vacant, is_run
+from textenv.runs import Run, check_vacant, is_run, locked, run_files
 from textenv.seeding import seeded
 from textenv.vocabulary import Vocabulary
 
@@ -50,14 +52,17 @@ class RecipeSettings:
 class Training:
     """Where and how a recipe runs. Every `train_` function takes these keywords.
 
+    As a context manager it holds the folder's lock, from when the folder has a run until the end.
+
     Args:
         out: The run folder.
         device: `"auto"` is CUDA when there is one.
         precision: Of the network's matrix products. A resumed run keeps its own, and its number of threads.
-        resume: Go on from the last checkpoint in `out`, if it has one. Only `rl_steps` may differ from before.
+        resume: Go on from the last checkpoint in `out`, or start if it has no run. Only `rl_steps` may differ.
         overwrite: Replace a run that is in `out`.
         report: Called after every update.
         notify: Called with what the user should know.
+        announce: Called with the name of each slow stage as it starts.
 
     Attributes:
         resumed: The run that is being resumed, if one is.
@@ -73,28 +78,47 @@ class Training:
         overwrite: bool = False,
         report: Callable[[Progress], None] | None = None,
         notify: Callable[[str], None] = lambda message: None,
+        announce: Callable[[str], None] = lambda stage: None,
     ) -> None:
         self.path, self.device = Path(out).expanduser(), distributed.join(resolve_device(device))
         if distributed.rank():
-            report, notify = None, lambda message: None
-        self.precision, self.report, self.notify = precision, report, notify
+            report, notify, announce = None, lambda message: None, lambda stage: None
+        self.precision, self.report, self.notify, self.announce = precision, report, notify, announce
         self.resumed = Run(self.path) if resume and is_run(self.path) else None
-        # A run that was killed before its record was written has only its vocabulary.
-        self._overwrite = overwrite or (
-            resume and [file.name for file in self.path.glob("*") if file.suffix != ".partial"] == ["vocabulary.json"]
-        )
+        self._overwrite, self._held, self._locked = overwrite, ExitStack(), False
+        if self.resumed and self.resumed.recipe != "difficulty" and run_files(self.path) == [self.path / "run.json"]:
+            self.resumed, self._overwrite = None, True  # It was killed before its vocabulary was written.
         if self.resumed:
+            _check_resumable(self.resumed)
             torch.set_num_threads(self.resumed.record.get("threads", torch.get_num_threads()))
             if (before := self.resumed.record.get("processes", 1)) != distributed.size():
                 notify(f"This run had {before} process(es). With another number its random draws will differ.")
             if precision not in ("auto", self.resumed.record.get("precision", "float32")):
                 notify("A resumed run keeps its own precision.")
         check_vacant(self.path, overwrite=self._overwrite or bool(self.resumed))
+        if resume and not self.resumed:
+            notify(f"{self.path} has nothing to resume, so a new run starts.")
+
+    def __enter__(self) -> Self:
+        if is_run(self.path):  # A new folder is made only once the data and the settings have been checked.
+            self._lock()
+        self.announce("Preparing the data and the model")
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._held.close()
+
+    def _lock(self) -> None:
+        """The first process holds the lock for all, since only it writes."""
+        if not self._locked and not distributed.rank():
+            self._held.enter_context(locked(self.path))
+            self._locked = True
 
     def open(
         self, settings: RecipeSettings, corpus: Corpus, network: nn.Module, vocabulary: Vocabulary | None, length: int
     ) -> Run:
         """Create the run, or check that the resumed one is of these settings and this data. `precision` is settled."""
+        self._lock()
         record: dict[str, Any] = {"settings": asdict(settings)}
         record["data"] = {"source": corpus.source, "sha256": corpus.checksum()}
         if run := self.resumed:
@@ -121,6 +145,16 @@ class Training:
 
     def note_no_validation(self) -> None:
         self.notify("There are too few sentences to hold any out, so the validation figures are on training text.")
+
+
+def _check_resumable(run: Run) -> None:
+    """Without a checkpoint training starts from scratch, which would replace trained weights."""
+    fitted = run.record.get("settings", {}).get("model") == FORMULA  # The formula never has a checkpoint.
+    require(
+        (run.path / "state.pt").exists() or fitted or not run.has_trained_weights(),
+        f"{run.path} has trained weights but no state.pt, so it cannot be resumed. Put state.pt back, or train anew "
+        "in another folder.",
+    )
 
 
 def with_validation(corpus: Corpus) -> Corpus:

@@ -70,6 +70,7 @@ class Rewriter:
         self.training, self.settings, self.corpus, self.goal = training, settings, corpus, goal
         self.offline = corpus.source == GRAMMAR
         model = settings.model or (TRANSFORMER if self.offline else PRETRAINED_MODEL)
+        training.announce(f"Preparing the model {model} and its vocabulary")
         policy = None if model in FROM_NOTHING else load_policy(model, goal)
         require(
             not policy or policy.goal is goal, f"{model} is a run. Give a Hugging Face model, or one of {FROM_NOTHING}."
@@ -89,9 +90,12 @@ class Rewriter:
         if not all(distributed.gathered(self.run.has("goal"))):
             self.run.save("goal", self.goal)
         self.policy.precision = training.precision
-        self.phases = Phases(self.run, training.report, training.notify, lambda n: self.rewrite(start[:n]).texts)
+        self.phases = Phases(
+            self.run, training.report, training.notify, lambda n: self.rewrite(start[:n]).texts, training.announce
+        )
 
     def fitting(self, examples: Sequence[Example], *, aloud: bool = False) -> list[Example]:
+        self.training.announce(f"Tokenizing {len(examples):,} examples")
         kept = fitting(self.vocabulary, examples, self.max_length)
         if aloud:
             self.training.count_left_out(len(examples), len(kept), self.max_length)

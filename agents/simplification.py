@@ -36,6 +36,10 @@ class SimplifySettings(RewritingSettings):
     relabel: bool = False
     """Take the levels from the estimator even if the data has its own."""
 
+    def reward_expression(self, *, offline: bool) -> str:
+        """`reward`, or the default, which needs no download if `offline`."""
+        return self.reward or (OFFLINE_REWARD if offline else REWARD)
+
 
 SIMPLIFY_PRESETS = {
     "stable": SimplifySettings(),
@@ -60,58 +64,62 @@ def train_simplify(
 
     `estimator` is a run of `train_difficulty`, which is copied into this one. The default is the formula.
     """
-    training = Training(out, **keywords)
-    corpus = with_validation(load_pairs(data))
-    if training.resumed and training.resumed.has("goal"):
-        if estimator is not None:
-            training.notify("A resumed run keeps its own copy of the estimator.")
-        estimator = training.resumed.estimator()
-    goal = Levels(default_estimator(corpus.train) if estimator is None else load_estimator(estimator))
-    rewriter = Rewriter(training, settings, corpus, goal)
-    if settings.relabel or corpus.train[0].level is None:
-        training.notify(f"The targets are model-labelled, with {goal.describe()} from the estimator.")
-    else:
-        check_scale(corpus.train, goal.estimator)
-    kept = rewriter.fitting(corpus.train, aloud=True), rewriter.fitting(corpus.validation)
-    train, validation = (levelled(pairs, goal.estimator, relabel=settings.relabel) for pairs in kept)
-    if not validation:
-        training.note_no_validation()
-    validation = validation or train
-    sources = rewriter.requests([*train, *validation]).source_texts
-    levels = goal.source_levels(sources).tolist()
-    drop = fmean(level - (pair.level or 0) for level, pair in zip(levels, train, strict=False))
-    require(
-        drop > (goal.low - goal.high) / 20,
-        "The simple sentences have higher levels than their sources. Are the two columns swapped? If the table has "
-        "levels where higher is simpler, negate them.",
-    )
-    goal.step.fill_(typical_step := max(0.0, drop))
-    expression = settings.reward or (OFFLINE_REWARD if rewriter.offline else REWARD)
+    with Training(out, **keywords) as training:
+        corpus = with_validation(load_pairs(data))
+        if training.resumed and training.resumed.has("goal"):
+            if estimator is not None:
+                training.notify("A resumed run keeps its own copy of the estimator.")
+            estimator = training.resumed.estimator()
+        goal = Levels(default_estimator(corpus.train) if estimator is None else load_estimator(estimator))
+        rewriter = Rewriter(training, settings, corpus, goal)
+        if settings.relabel or corpus.train[0].level is None:
+            training.notify(f"The targets are model-labelled, with {goal.describe()} from the estimator.")
+        else:
+            check_scale(corpus.train, goal.estimator)
+        kept = rewriter.fitting(corpus.train, aloud=True), rewriter.fitting(corpus.validation)
+        training.announce("Estimating the levels of the sources and the targets")
+        train, validation = (levelled(pairs, goal.estimator, relabel=settings.relabel) for pairs in kept)
+        if not validation:
+            training.note_no_validation()
+        validation = validation or train
+        sources = rewriter.requests([*train, *validation]).source_texts
+        levels = goal.source_levels(sources).tolist()
+        drop = fmean(level - (pair.level or 0) for level, pair in zip(levels, train, strict=False))
+        require(
+            drop > (goal.low - goal.high) / 20,
+            "The simple sentences have higher levels than their sources. Are the two columns swapped? If the table has "
+            "levels where higher is simpler, negate them.",
+        )
+        goal.step.fill_(typical_step := max(0.0, drop))
+        expression = settings.reward_expression(offline=rewriter.offline)
 
-    def reward(run: Run) -> Reward:
-        pairs = Corpus([*train, *validation])
-        texts = [pair.text for pair in train]
-        return parse_reward(expression, run=run, estimator=goal.estimator, goal=goal, pairs=pairs, data=texts)
+        def reward(run: Run) -> Reward:
+            pairs = Corpus([*train, *validation])
+            texts = [pair.text for pair in train]
+            return parse_reward(expression, run=run, estimator=goal.estimator, goal=goal, pairs=pairs, data=texts)
 
-    def pretrain() -> None:
-        rewriter.pretrain(train, validation)
-        _choose_step(rewriter, goal, validation, typical_step)
+        def pretrain() -> None:
+            rewriter.pretrain(train, validation)
+            _choose_step(rewriter, goal, validation, typical_step)
 
-    real = demonstrations(rewriter.vocabulary, goal, train[:2], rewriter.max_length)
-    rehearse(rewriter.policy, real, rewriter.max_length, reward)
-    rewriter.open(validation)
-    rewriter.before_rl(pretrain)
-    if settings.rl_steps:
-        paid = reward(rewriter.run)
-        envs = SimplifyVectorEnv(tokenizer=rewriter.run, data=Corpus(train), reward=paid, device=training.device)
-        rewriter.reinforce(envs, validation, paid, settle_after=200)
-        _choose_step(rewriter, goal, validation, typical_step)
-    rewriter.run.save("policy", rewriter.policy)
-    return rewriter.run
+        real = demonstrations(rewriter.vocabulary, goal, train[:2], rewriter.max_length)
+        training.announce("Trying the reward")
+        rehearse(rewriter.policy, real, rewriter.max_length, reward)
+        rewriter.open(validation)
+        rewriter.before_rl(pretrain)
+        if settings.rl_steps:
+            training.announce("Preparing the reward and the env")
+            paid = reward(rewriter.run)
+            envs = SimplifyVectorEnv(tokenizer=rewriter.run, data=Corpus(train), reward=paid, device=training.device)
+            rewriter.reinforce(envs, validation, paid, settle_after=200)
+            _choose_step(rewriter, goal, validation, typical_step)
+        rewriter.run.save("policy", rewriter.policy)
+        return rewriter.run
 
 
 def _choose_step(rewriter: Rewriter, goal: Levels, validation: Sequence[Example], typical: float) -> None:
     """Make the default step the one with the best SARI. Asked for the typical one, a policy edits less than people."""
+    rewriter.training.announce("Choosing the default step by validation SARI")
     references = references_by_source(validation)
     sources = spread(list(references), _VALIDATION_SOURCES)
 

@@ -50,6 +50,10 @@ class TransferSettings(RewritingSettings):
         super().__post_init__()
         self.at_least(soft_argmax_steps=0)
 
+    def reward_expression(self, *, offline: bool) -> str:
+        """`reward`, or the default, which needs no download if `offline`."""
+        return self.reward or (OFFLINE_REWARD if offline else REWARD)
+
 
 TRANSFER_PRESETS = {
     "stable": TransferSettings(),
@@ -66,43 +70,46 @@ def train_transfer(
     """Train style transfer on sentences with styles into the run folder `out`. The keywords are those of `Training`."""
     lstm = settings.model in (GUIDED_LSTM, LSTM)
     require(lstm or not settings.soft_argmax_steps, f"soft_argmax_steps needs the model {GUIDED_LSTM} or {LSTM}.")
-    training = Training(out, **keywords)
-    corpus = with_validation(load_styles(data))
-    goal = Styles(style_names(corpus.train))
-    rewriter = Rewriter(training, settings, corpus, goal)
-    train = _balanced(rewriter.fitting(corpus.train, aloud=True), goal.names, settings.seed)
-    validation = spread(rewriter.fitting(corpus.validation), _VALIDATION_SENTENCES)
-    if not validation:
-        training.note_no_validation()
-    validation = validation or spread(train, _VALIDATION_SENTENCES)
-    expression = settings.reward or (OFFLINE_REWARD if rewriter.offline else REWARD)
-    asked = in_other_styles(validation, goal.names)
+    with Training(out, **keywords) as training:
+        corpus = with_validation(load_styles(data))
+        goal = Styles(style_names(corpus.train))
+        rewriter = Rewriter(training, settings, corpus, goal)
+        train = _balanced(rewriter.fitting(corpus.train, aloud=True), goal.names, settings.seed)
+        validation = spread(rewriter.fitting(corpus.validation), _VALIDATION_SENTENCES)
+        if not validation:
+            training.note_no_validation()
+        validation = validation or spread(train, _VALIDATION_SENTENCES)
+        expression = settings.reward_expression(offline=rewriter.offline)
+        asked = in_other_styles(validation, goal.names)
 
-    def reward(run: Run) -> Reward:
-        return parse_reward(expression, run=run, goal=goal, examples=Corpus(train), data=[e.text for e in train])
+        def reward(run: Run) -> Reward:
+            return parse_reward(expression, run=run, goal=goal, examples=Corpus(train), data=[e.text for e in train])
 
-    def pretrain() -> None:
+        def pretrain() -> None:
+            if settings.soft_argmax_steps:
+                return rewriter.pretrain(_as_own_sources(train), _as_own_sources(validation))
+            training.announce("Making training pairs by swapping style words")
+            swaps = StyleSwaps(train, goal.names)
+            pairs, held_out = (rewriter.fitting(swaps.pairs(each, settings.seed)) for each in (train, validation))
+            require(
+                any(p.source != p.text for p in pairs), "No word tells these styles apart. Give more sentences of each."
+            )
+            return rewriter.pretrain(pairs, held_out or pairs)
+
+        training.announce("Trying the reward")
+        rehearse(rewriter.policy, _reconstructions(rewriter, train[:2]), rewriter.max_length, reward)
+        rewriter.open(asked)
+        rewriter.phases.once("classifier", lambda: _train_classifier(rewriter, goal, train, validation))
+        rewriter.before_rl(pretrain)
         if settings.soft_argmax_steps:
-            return rewriter.pretrain(_as_own_sources(train), _as_own_sources(validation))
-        swaps = StyleSwaps(train, goal.names)
-        pairs, held_out = (rewriter.fitting(swaps.pairs(each, settings.seed)) for each in (train, validation))
-        require(
-            any(p.source != p.text for p in pairs), "No word tells these styles apart. Give more sentences of each."
-        )
-        return rewriter.pretrain(pairs, held_out or pairs)
-
-    rehearse(rewriter.policy, _reconstructions(rewriter, train[:2]), rewriter.max_length, reward)
-    rewriter.open(asked)
-    rewriter.phases.once("classifier", lambda: _train_classifier(rewriter, goal, train, validation))
-    rewriter.before_rl(pretrain)
-    if settings.soft_argmax_steps:
-        rewriter.before_rl(lambda: _train_adversarially(rewriter, settings, train), "adversarial")
-    if settings.rl_steps:
-        paid = reward(rewriter.run)
-        envs = TransferVectorEnv(tokenizer=rewriter.run, data=Corpus(train), reward=paid, device=training.device)
-        rewriter.reinforce(envs, asked, paid)
-    rewriter.run.save("policy", rewriter.policy)
-    return rewriter.run
+            rewriter.before_rl(lambda: _train_adversarially(rewriter, settings, train), "adversarial")
+        if settings.rl_steps:
+            training.announce("Preparing the reward and the env")
+            paid = reward(rewriter.run)
+            envs = TransferVectorEnv(tokenizer=rewriter.run, data=Corpus(train), reward=paid, device=training.device)
+            rewriter.reinforce(envs, asked, paid)
+        rewriter.run.save("policy", rewriter.policy)
+        return rewriter.run
 
 
 def _balanced(examples: Sequence[Example], names: Sequence[str], seed: int) -> list[Example]:

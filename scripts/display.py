@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from threading import Event, Thread
 
 from rich import box, progress
 from rich.console import Console, Group
@@ -14,6 +15,7 @@ from rich.text import Text
 from textenv.agents.phases import PHASES, Progress
 
 _SECONDS_BETWEEN_SAMPLES = 2.0
+_SECONDS_BETWEEN_LINES = 30.0
 _ROWS = {
     "reward": ("Mean reward", ".3f"),
     "valid": ("Valid sentences", ".1%"),
@@ -78,7 +80,10 @@ def print_measures(title: str, columns: Mapping[str, Mapping[str, float]]) -> No
 
 
 class TrainingDisplay:
-    """A bar for each phase, the latest figures and a few current samples. A log file gets a line at each checkpoint."""
+    """A bar for each phase, the latest figures and a few current samples.
+
+    A log file gets a line at each stage and checkpoint, and the latest state every half minute.
+    """
 
     def __init__(self) -> None:
         self._console = Console(stderr=True)
@@ -94,18 +99,38 @@ class TrainingDisplay:
         self._figures: dict[str, float] = {}
         self._samples: Sequence[str] = ()
         self._sampled_at = 0.0
+        self._status = ""
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        with Live(self, console=self._console, refresh_per_second=2, redirect_stdout=False):
-            yield
+        Thread(target=self._log_status, args=(ended := Event(),), daemon=True).start()
+        try:
+            with Live(self, console=self._console, refresh_per_second=2, redirect_stdout=False):
+                yield
+                self._status = ""
+        finally:
+            ended.set()
+
+    def _log_status(self, ended: Event) -> None:
+        """It has a thread of its own, since one stage or update can take minutes."""
+        began = time.monotonic()
+        while not self._console.is_terminal and not ended.wait(_SECONDS_BETWEEN_LINES):
+            if self._status:
+                notify(f"[{time.monotonic() - began:.0f} s] {self._status}")
+
+    def announce(self, stage: str) -> None:
+        self._status = stage
+        if not self._console.is_terminal:
+            notify(stage)
 
     def report(self, now: Progress) -> None:
         if not self._console.is_terminal:
+            figures = "  ".join(f"{name} {value:.3f}" for name, value in now.figures.items())
+            self._status = f"{PHASES[now.phase]} {now.step}/{now.steps}  {figures}"
             if now.checkpoint:
-                figures = "  ".join(f"{name} {value:.3f}" for name, value in now.figures.items())
-                notify(f"{PHASES[now.phase]} {now.step}/{now.steps}  {figures}")
+                notify(self._status)
             return
+        self._status = ""
         if now.phase not in self._tasks:
             self._tasks[now.phase] = self._bars.add_task(PHASES[now.phase], total=now.steps)
             self._figures = {}
@@ -115,12 +140,13 @@ class TrainingDisplay:
             self._samples, self._sampled_at = now.sample(4), time.monotonic()
 
     def __rich__(self) -> Group:
+        stage = [Text(self._status)] if self._status and self._console.is_terminal else []
         if not self._tasks:
-            return Group()
+            return Group(*stage)
         figures = Table.grid(padding=(0, 2))
         figures.add_column(style="cyan")
         figures.add_column(justify="right")
         for name, value in self._figures.items():
             figures.add_row(Text(name), f"{value:.3f}")
         samples = (Text(sample, style="italic", no_wrap=True, overflow="ellipsis") for sample in self._samples)
-        return Group(self._bars, "", figures, "", *samples)
+        return Group(self._bars, "", figures, "", *samples, *stage)

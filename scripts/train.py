@@ -11,6 +11,7 @@ import tyro
 from textenv import agents, distributed
 from textenv.agents.agent import Agent
 from textenv.data import GRAMMAR, Corpus, load_corpus, load_levels, load_pairs, load_styles
+from textenv.devices import resolve_device
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.evaluation import Evaluator, spread
@@ -138,9 +139,14 @@ def main(arguments: Sequence[str]) -> None:
         len(command.data) < 2 or isinstance(command, Transfer), "Give one --data. Only transfer takes several files."
     )
     flags = {name: getattr(command, name) for name in ("device", "precision", "resume", "overwrite")}
+    data = ",".join(command.data) or GRAMMAR
+    distributed.join(resolve_device(command.device))
     with (display := TrainingDisplay()).shown():
-        run, corpus = command.train(",".join(command.data) or GRAMMAR, report=display.report, notify=notify, **flags)
+        if not distributed.rank():
+            display.announce(f"Reading {data}")
+        run, corpus = command.train(data, report=display.report, notify=notify, announce=display.announce, **flags)
     if not distributed.rank():
+        notify("Trying the trained run on held-out data")
         with distributed.alone():
             command.summarize(run, corpus)
 
@@ -154,7 +160,11 @@ def _parsed(arguments: Sequence[str]) -> Train:
     parse: Any = partial(tyro.cli, recipe, prog=f"textenv train {arguments[0]}", args=arguments[1:])
     given = parse()
     settings, data = given.presets[getattr(given, "preset", "stable")], given.data
-    if given.resume and is_run(given.out):
+    if given.resume:
+        require(
+            is_run(given.out.expanduser()),
+            f"{given.out} has no run to resume. Check --out, or leave out --resume to start one.",
+        )
         run = Run(given.out)
         settings, data = type(settings).of(run), data or (run.data_source(),)
         reward = getattr(settings, "reward", None) or ""

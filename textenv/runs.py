@@ -4,7 +4,7 @@ import hashlib
 import json
 import platform
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.metadata import version
 from os import PathLike
@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import torch
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from torch import nn
 
@@ -26,6 +27,7 @@ from textenv.subwords import SubwordVocabulary
 from textenv.vocabulary import Vocabulary, WordVocabulary
 
 FORMAT = 2
+LOCK_FILE = ".textenv.lock"
 _WEIGHTS = ("policy", "pretrained", "discriminator", "value", "estimator", "classifier", "goal")
 _FILES = (
     "run.json",
@@ -127,6 +129,10 @@ class Run:
         """Whether the run holds the weights called `name`."""
         return (self.path / f"{name}.safetensors").exists()
 
+    def has_trained_weights(self) -> bool:
+        """A goal does not count: it is saved before training starts."""
+        return any(self.has(name) for name in _WEIGHTS if name != "goal")
+
     def policy(self, name: str = "policy") -> Policy:
         """The run's policy, on the CPU. `"pretrained"` is the one from before RL."""
         policy = self._load(name)
@@ -216,23 +222,59 @@ def is_run(path: Path) -> bool:
     return (path / "run.json").is_file()
 
 
+def run_files(path: Path) -> list[Path]:
+    """The files in `path` that have the names of a run's."""
+    named = [path / name for name in _FILES if (path / name).exists()]
+    return [*named, *path.glob("tensorboard/events.out.tfevents.*")]
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the only writer of `folder`. The operating system releases the lock when a process dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK_FILE).acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"{folder} is in use by another training, save or benchmark. Wait for it to end, or choose another folder."
+        ) from None
+    with lock:
+        yield
+
+
 def check_vacant(path: Path, *, overwrite: bool) -> None:
-    """Refuse to start a run where that would replace something unasked."""
+    """Refuse to start a run where that would replace something unasked. `overwrite` applies only to a run."""
     require(not path.is_file(), f"{path} is a file. A run needs a folder.")
-    taken = any((path / name).exists() for name in _FILES)
+    if not (taken := run_files(path)):
+        return
+    names = ", ".join(str(file.relative_to(path)) for file in taken)
+    require(
+        _has_record(path),
+        f"{path} is not a run, and already holds {names}, which a run would replace. Choose another folder, or move "
+        "what is in the way.",
+    )
     remedy = "Choose another folder, or give --resume or --overwrite (in Python, overwrite=True)."
-    require(overwrite or not taken, f"{path} already holds a run. {remedy}")
+    require(overwrite, f"{path} already holds a run. {remedy}")
+
+
+def _has_record(path: Path) -> bool:
+    """Whether `run.json` is textenv's. Other programs use that name too."""
+    with suppress(*_DAMAGE):
+        return json.loads((path / "run.json").read_bytes()).keys() >= {"format", "max_length"}
+    return False
 
 
 @by_first
 def _start(path: Path, vocabulary: Vocabulary | None, record: dict[str, Any], overwrite: bool) -> None:
+    """The record is never missing while another file is there, so a kill leaves a folder that is known as a run."""
     check_vacant(path, overwrite=overwrite)
     path.mkdir(parents=True, exist_ok=True)
-    for file in [*(path / name for name in _FILES), *path.glob("tensorboard/events.out.tfevents.*")]:
-        file.unlink(missing_ok=True)
+    for file in run_files(path):
+        if file.name != "run.json":
+            file.unlink()
+    _write_record(path, record)
     if vocabulary is not None:
         replace_file(path / "vocabulary.json", lambda file: file.write_text(json.dumps(vocabulary.to_json())))
-    _write_record(path, record)
 
 
 @by_first
@@ -253,8 +295,7 @@ def replace_file(path: Path, write: Callable[[Path], object]) -> None:
 @contextmanager
 def replacing_run(path: Path) -> Iterator[Path]:
     """A folder to write a run in. Only when that has all been written does it replace the run in `path`."""
-    path.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(".partial", dir=path) as staging:
+    with locked(path), TemporaryDirectory(".partial", dir=path) as staging:
         yield Path(staging)
         for name in reversed(_FILES):
             if (Path(staging) / name).exists():

@@ -52,7 +52,11 @@ def test_a_run_is_replaced_only_when_asked_and_other_files_never_are(run, moved)
     with pytest.raises(InputError, match="already holds a run"):
         Run.create(moved, run.vocabulary, 5, overwrite=False)
     Run.create(moved, run.vocabulary, 5, overwrite=True)
-    assert {file.name for file in moved.rglob("*") if file.is_file()} == {"notes.txt", "run.json", "vocabulary.json"}
+    assert {file.name for file in moved.rglob("[!.]*") if file.is_file()} == {
+        "notes.txt",
+        "run.json",
+        "vocabulary.json",
+    }
 
 
 def test_a_run_of_format_1_opens_whole_and_resumes(tmp_path):
@@ -93,3 +97,50 @@ def test_a_run_of_format_2_opens_whole(task):
     assert run.policy().held_out_nll(real) == pytest.approx(expected["nll"], abs=1e-3)
     reward = parse_reward(expected["reward"], run=run, estimator=run.path)
     assert reward.score(real).total.tolist() == pytest.approx(expected["rewards"], abs=1e-3)
+
+
+@pytest.fixture
+def brief(tiny):
+    return replace(tiny, width=8, mle=replace(tiny.mle, steps=2), discriminator_steps=1, rl_steps=0)
+
+
+def test_a_folder_has_one_writer_at_a_time(run, brief, tmp_path):
+    def intrude(progress):
+        for write in (
+            lambda: train_generate(tmp_path, ["x y", "y z"], brief, overwrite=True),
+            lambda: train_generate(tmp_path, ["a b", "b c"], brief, resume=True),
+            lambda: Reinforce.load(run).save(tmp_path, overwrite=True),
+        ):
+            with pytest.raises(InputError, match="in use"):
+                write()
+
+    first = train_generate(tmp_path, ["a b", "b c"], brief, report=intrude)
+    assert set(first.vocabulary.tokens[3:]) == set("abc")
+    assert set(train_generate(tmp_path, ["x y", "y z"], brief, overwrite=True).vocabulary.tokens[3:]) == set("xyz")
+
+
+def test_resuming_without_a_checkpoint_keeps_the_trained_weights(run, moved, corpus, tiny):
+    (moved / "state.pt").unlink()
+    with pytest.raises(InputError, match=r"no state\.pt"):
+        train_generate(moved, corpus, replace(tiny, rl_steps=4), resume=True)
+    assert (Run(moved).checksum(), Run(moved).record) == (run.checksum(), run.record)
+
+
+@pytest.mark.parametrize("left", [["run.json"], ["run.json", "vocabulary.json"]])
+def test_a_run_killed_before_its_first_checkpoint_resumes(brief, tmp_path, left):
+    whole = train_generate(tmp_path / "whole", ["a b", "b c"], brief)
+    for name in left:
+        shutil.copy(whole.path / name, tmp_path)
+    assert train_generate(tmp_path, ["a b", "b c"], brief, resume=True).checksum() == whole.checksum()
+
+
+@pytest.mark.parametrize("name", ["vocabulary.json", "report.html", "run.json", "tensorboard/events.out.tfevents.1"])
+def test_no_flag_replaces_a_file_in_a_folder_that_is_no_run(run, brief, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"mine": 1}')
+    for flags in ({}, {"resume": True}, {"overwrite": True}):
+        with pytest.raises(InputError, match=name):
+            train_generate(tmp_path, ["a b", "b c"], brief, **flags)
+    with pytest.raises(InputError, match=name):
+        Reinforce.load(run).save(tmp_path, overwrite=True)
+    assert [file.read_text() for file in tmp_path.rglob("*") if file.is_file()] == ['{"mine": 1}']

@@ -11,6 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from textenv.agents.benchmark import Benchmark, Row, summarize, write_results
+from textenv.runs import locked
 from textenv.scripts.display import notify
 
 
@@ -18,7 +19,8 @@ def main(arguments: Sequence[str]) -> None:
     benchmark = tyro.cli(Benchmark, prog="textenv benchmark", args=arguments)
     sys.path.append(str(Path.cwd()))  # For an --env that names a module of the user's.
     rows = summarize(benchmark.trials(notify))
-    write_results(rows, benchmark.out)
+    with locked(benchmark.out):
+        write_results(rows, benchmark.out)
     for reward in dict.fromkeys(row.reward for row in rows):
         _print_rows(reward or benchmark.env, [row for row in rows if row.reward == reward])
     notify(f"results.json, results.csv and curves.png are in {benchmark.out}")
@@ -39,8 +41,14 @@ def _print_rows(title: str, rows: list[Row]) -> None:
     print(title)
     Console().print(table)
     ours = next((row for row in rows if row.agent == "reinforce"), None)
-    for other in rows:
-        if ours and other is not ours and other.final["tokens"] and (point := ours.reaches(other.final["return"])):
+    untrained = next(row for row in rows if row.agent == "pretrained")
+    learners = [row for row in rows if row.final["tokens"] and row.beats(untrained)]
+    if not untrained.intervals:
+        print("One seed cannot show that an agent beat the untrained policy. Give --seeds 3 or more.")
+    elif not learners:
+        print("No agent beat the untrained policy by more than the intervals.")
+    for other in learners:
+        if ours and ours in learners and other is not ours and (point := ours.reaches(other.final["return"])):
             time, tokens = (point[unit] / other.final[unit] for unit in ("seconds", "tokens"))
             print(
                 f"reinforce has {other.agent}'s final return by {time:.0%} of its time and {tokens:.0%} of its tokens"

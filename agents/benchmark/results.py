@@ -33,6 +33,12 @@ class Row:
     def final(self) -> dict[str, float]:
         return self.curve[-1]
 
+    def beats(self, other: "Row") -> bool:
+        """Whether its final return is higher, and the two intervals do not overlap. One seed cannot show that."""
+        if not self.intervals or not other.intervals:
+            return False
+        return self.final["return"] - self.intervals[-1] > other.final["return"] + other.intervals[-1]
+
     def reaches(self, level: float) -> dict[str, float] | None:
         """The first evaluation with a mean return of `level` or more."""
         return next((point for point in self.curve if point["return"] >= level), None)

@@ -1,6 +1,7 @@
 """Running a benchmark's trials."""
 
 import json
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
@@ -15,17 +16,19 @@ from gymnasium.vector import VectorEnv
 
 from textenv.agents.agent import starting_policy
 from textenv.agents.benchmark.contestants import UNTRAINED, UNTUNED, Contestant, Entry, contestant
+from textenv.agents.benchmark.fingerprints import data_files, fingerprint, reward_files
 from textenv.agents.collection import tasks_of
 from textenv.agents.reinforce import ReinforceSettings
 from textenv.errors import InputError, require
 from textenv.metrics import self_bleu
-from textenv.runs import Run, replace_file
+from textenv.runs import LOCK_FILE, Run, locked, replace_file
 from textenv.seeding import seeded
 from textenv.vocabulary import split_words
 
 _SHARES_OF_BUDGET = (0.05, 0.1, 0.2, 0.5, 1.0)
 _TUNING_SEED, _EVALUATION_SEED = 1000, 2000
 _DEFAULT_TOKENS, _TOKENS_PER_CALL, _EVALUATION_ENVS = 100_000, 256, 128
+_RESULTS = ("results.json", "results.csv", "curves.png")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,8 @@ class Trial:
     """One agent on one reward with one seed.
 
     `curve` has a point for each evaluation: the `tokens` and `seconds` of training before it, and the mean `return`,
-    `self_bleu` and `length` of its episodes. A `tuning` trial only chooses a learning rate.
+    `self_bleu` and `length` of its episodes. A `tuning` trial only chooses a learning rate. `fingerprint` identifies
+    the content of the user's files for its agent, reward, env and data.
     """
 
     agent: str
@@ -42,6 +46,7 @@ class Trial:
     learning_rate: float
     tuning: bool
     curve: list[dict[str, float]]
+    fingerprint: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +54,7 @@ class Benchmark:
     """Train agents from the same weights under one budget, and evaluate them all in the same way."""
 
     out: Path = Path("runs/benchmark")
-    """The folder for the results. Trials that are in it already are not run again."""
+    """The folder for the results. Trials that are in it already are not run again, unless a file of theirs changed."""
     env: str = "textenv/Generate-v0"
     """A registered id. MODULE:ID imports the module first."""
     agents: str = "reinforce,ppo,a2c"
@@ -90,19 +95,33 @@ class Benchmark:
         rewards = self.rewards or ("",)
         for reward in rewards:
             self._envs(reward, 1)
-        done = self._saved()
+        taken = "" if (self.out / "trials.json").exists() else ", ".join(n for n in _RESULTS if (self.out / n).exists())
+        require(not taken, f"{self.out} is not a benchmark, and already holds {taken}. Choose another --out.")
+        with locked(self.out):
+            return self._run_trials(makers, rewards, notify)
+
+    def _run_trials(
+        self, makers: dict[str, Callable[[Entry], Contestant]], rewards: tuple[str, ...], notify: Callable[[str], None]
+    ) -> list[Trial]:
+        done, contents = self._saved(), {pair: self._fingerprint(*pair) for pair in product(makers, rewards)}
+        if any(key[:2] in contents and key[4] != contents[key[:2]] for key in done):
+            notify("Saved trials that used other versions of the agent, reward, env or data files are left out.")
 
         def trial(agent: str, reward: str, seed: int, rate: float) -> Trial:
-            key = (agent, reward, seed, rate)
+            key = (agent, reward, seed, rate, content := contents[agent, reward])
             if key not in done:
                 curve = list(self._curve(makers[agent], agent not in UNTRAINED, reward, seed, rate))
-                done[key] = Trial(*key, seed == _TUNING_SEED, curve)
+                require(
+                    self._fingerprint(agent, reward) == content,
+                    "An agent, reward, env or data file was edited while the benchmark ran. Run it again.",
+                )
+                done[key] = Trial(agent, reward, seed, rate, seed == _TUNING_SEED, curve, content)
                 self._save(list(done.values()))
                 notify(f"{agent}, {reward or self.env}, seed {seed}, rate {rate:g}: return {curve[-1]['return']:.3f}")
             return done[key]
 
         trials = []
-        for reward, agent in product(rewards, agents):
+        for reward, agent in product(rewards, makers):
             rate = self.learning_rates[0]
             if len(self.learning_rates) > 1 and agent not in UNTUNED:
                 tuning = [trial(agent, reward, _TUNING_SEED, rate) for rate in self.learning_rates]
@@ -141,13 +160,20 @@ class Benchmark:
         except (gymnasium.error.Error, ModuleNotFoundError) as error:
             raise InputError(f"Cannot make the env {self.env}: {error}") from error
 
+    def _fingerprint(self, agent: str, reward: str) -> str:
+        data = self.data or (self.run and Run(self.run).source) or ""
+        module = sys.modules.get(self.env.rpartition(":")[0])
+        code = [agent.rpartition(":")[0], getattr(module, "__file__", None)]
+        files = [*(Path(name).expanduser() for name in code if name), *reward_files(reward), *data_files(data)]
+        return fingerprint(file for file in files if file.name not in ("trials.json", LOCK_FILE, *_RESULTS))
+
     def _conditions(self) -> dict[str, Any]:
         """What must be the same for two trials to be compared."""
         free = ("out", "agents", "rewards", "seeds", "learning_rates")
         conditions = {name: value for name, value in asdict(self).items() if name not in free}
         return conditions | {"run": self.run and Run(self.run).checksum()}
 
-    def _saved(self) -> dict[tuple[str, str, int, float], Trial]:
+    def _saved(self) -> dict[tuple[str, str, int, float, str], Trial]:
         if not (self.out / "trials.json").exists():
             return {}
         saved = json.loads((self.out / "trials.json").read_bytes())
@@ -156,10 +182,9 @@ class Benchmark:
         )
         require(not changed, f"{self.out} holds a benchmark with another {changed}. Choose another --out.")
         trials = (Trial(**trial) for trial in saved["trials"])
-        return {(trial.agent, trial.reward, trial.seed, trial.learning_rate): trial for trial in trials}
+        return {(t.agent, t.reward, t.seed, t.learning_rate, t.fingerprint): t for t in trials}
 
     def _save(self, trials: list[Trial]) -> None:
-        self.out.mkdir(parents=True, exist_ok=True)
         content = json.dumps({"conditions": self._conditions(), "trials": list(map(asdict, trials))}, indent=1)
         replace_file(self.out / "trials.json", lambda file: file.write_text(content))
 

@@ -9,6 +9,7 @@ import pytest
 from textenv.agents.benchmark import Benchmark, Trial, summarize, write_results
 from textenv.agents.benchmark.trials import evaluate_agent
 from textenv.errors import InputError
+from textenv.scripts.main import main
 
 OWN_AGENT = """
 import numpy as np
@@ -28,12 +29,12 @@ def small(run, tmp_path):
     return Benchmark(out=tmp_path, run=run.path, rewards=("guider",), seeds=1, tokens=300, num_envs=16, episodes=16)
 
 
-def test_every_agent_runs_under_the_budget_and_beats_the_random_one(small):
+def test_every_agent_runs_under_the_budget(small):
     agents = "reinforce,mpc,ppo,a2c,dqn,maskable-ppo,recurrent-ppo"
     random, pretrained, *trained = summarize(replace(small, agents=agents).trials())
     assert [row.agent for row in (random, pretrained, *trained)] == ["random", "pretrained", *agents.split(",")]
     assert pretrained.final["tokens"] == 0
-    assert all(300 <= row.final["tokens"] < 900 and row.final["return"] > random.final["return"] for row in trained)
+    assert all(300 <= row.final["tokens"] < 900 for row in trained)
 
 
 def test_it_resumes_and_takes_a_users_agent_and_refuses_other_conditions(small, tmp_path):
@@ -73,3 +74,52 @@ def test_results_have_students_interval_and_no_spreadsheet_formula(tmp_path):
     assert float(row["return_interval"]) == pytest.approx(4.303 / 3**0.5, abs=1e-3)
     assert json.loads((tmp_path / "results.json").read_text())[0]["reward"] == "-repetition"
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_training_beats_the_untrained_policy(small):
+    benchmark = replace(small, agents="reinforce,ppo", rewards=("length(3)",), tokens=6000, episodes=128)
+    _, pretrained, *trained = summarize(replace(benchmark, learning_rates=(3e-3,), kl=0.0).trials())
+    assert all(row.final["return"] > pretrained.final["return"] + 0.07 for row in trained)
+
+
+def test_trials_of_an_edited_file_are_run_again(small, tmp_path):
+    def trials(reward, token, text, **changes):
+        (tmp_path / "reward.py").write_text(f"def fixed(texts): return [{reward}] * len(texts)")
+        (tmp_path / "mine.py").write_text(OWN_AGENT.replace(", 3)", f", {token})"))
+        (tmp_path / "data.txt").write_text(text)
+        files = {"agents": f"{tmp_path}/mine.py:Parrot", "rewards": (f"2 * {tmp_path}/reward.py:fixed",)}
+        benchmark, ran = replace(small, data=str(tmp_path / "data.txt"), **files, **changes), []
+        returns = {trial.curve[-1]["return"] for trial in benchmark.trials(ran.append)}
+        return returns, sum("seed" in line for line in ran)
+
+    assert trials(1, 3, "a cook") == ({2}, 3)
+    assert trials(1, 3, "a cook") == ({2}, 0)
+    assert trials(1, 10, "a cook") == ({2}, 1)
+    assert trials(1, 10, "a poet") == ({2}, 3)
+    assert trials(50, 10, "a poet", seeds=2) == ({100}, 6)
+
+
+def test_a_folder_in_use_or_with_the_users_results_is_refused(small, tmp_path):
+    def intrude(message):
+        with pytest.raises(InputError, match="in use"):
+            replace(small, agents="random").trials()
+
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(InputError, match=r"results\.csv"):
+        replace(small, agents="random").trials()
+    (tmp_path / "results.csv").unlink()
+    replace(small, agents="random").trials(intrude)
+
+
+@pytest.mark.parametrize(("ppo", "seeds", "claimed"), [(0.9, 3, False), (1.1, 3, False), (2, 1, False), (2, 3, True)])
+def test_a_lead_is_claimed_only_over_an_agent_that_learned(ppo, seeds, claimed, monkeypatch, tmp_path, capsys):
+    def trial(agent, seed, value):
+        spent = 10 * (agent != "pretrained")
+        point = {"tokens": spent, "seconds": spent, "return": value + 0.1 * seed, "self_bleu": 0, "length": 1}
+        return Trial(agent, "length", seed, 1e-3, False, [point])
+
+    returns = {"pretrained": 1, "reinforce": ppo + 0.05, "ppo": ppo}
+    trials = [trial(agent, seed, value) for agent, value in returns.items() for seed in range(seeds)]
+    monkeypatch.setattr(Benchmark, "trials", lambda self, notify: trials)
+    assert main(["benchmark", "--out", str(tmp_path)]) == 0
+    assert ("reinforce has ppo's" in capsys.readouterr().out) == claimed

@@ -22,7 +22,8 @@ class Writer:
     mpc: bool = False
     """Look ahead with the controller."""
     reward: str | None = None
-    """What the controller steers by, and what a report is shaded by. The default is from the run's own networks."""
+    """What the controller steers by: by default, the run's own networks. Also what `evaluate` reports and shades by:
+    by default, the reward that the run was trained on."""
     controller: Annotated[MpcSettings, tyro.conf.arg(name="")] = MpcSettings()  # noqa: RUF009
     before_rl: bool = False
     """Use the pre-trained weights."""
@@ -44,9 +45,9 @@ class Writer:
         reward = self.parsed(self.reward or _steering(run, agent.policy), run, agent.policy)
         return GuiderMPC(agent, reward=reward, settings=self.controller)
 
-    def parsed(self, expression: str, run: Run, policy: Policy, data: str | None = None) -> Reward:
+    def parsed(self, expression: str, run: Run, policy: Policy) -> Reward:
         """Only a reward that the user asked for may read the run's data."""
-        source = (data or run.source) if self.reward else None
+        source = run.source if self.reward else None
         return parse_reward(expression, **reward_context(policy, run), **{"pairs" if policy.goal else "data": source})
 
 

@@ -2,16 +2,14 @@
 
 import json
 
-from textenv.agents.agent import Agent
 from textenv.data import load_corpus
 from textenv.episodes import Episodes
 from textenv.evaluation import Evaluator, Figures, at_self_bleu
-from textenv.networks import GuidedPolicy
-from textenv.plugins import Reward
 from textenv.runs import Run
 from textenv.scripts.display import notify, print_measures
 from textenv.scripts.evaluate.flags import Evaluate
 from textenv.scripts.evaluate.report import write_generation_report
+from textenv.scripts.evaluate.reward import mean_reward, reported_reward
 
 _SAMPLES, _SAMPLES_SHOWN = 10_000, 12
 
@@ -26,14 +24,21 @@ def evaluate(command: Evaluate, run: Run) -> None:
         notify(
             f"The training text has only {fewer:,} sentences, so its self-BLEU is lower. To compare, use -n {fewer}."
         )
-    reward = _shading(command, run, agent)
+
+    def episodes(texts: list[str]) -> Episodes:
+        return Episodes.from_texts(run.vocabulary, texts).to(agent.device)
+
+    def measure(texts: list[str]) -> Figures:
+        return evaluator.measure(texts) | mean_reward(reward, episodes(texts))
+
+    reward = reported_reward(command.reward, run, episodes(evaluator.held_out[:2]), data=evaluator.corpus.train)
     real = evaluator.real(number)
     level = real.get("self_bleu_4") if command.self_bleu is None else command.self_bleu
     results, sweeps, tables = {}, {}, {}
     for name, each in agents.items():
         notify(f"Sampling from {name}")
         sweeps[name] = sweep = [
-            {"temperature": t, **evaluator.measure(each.generate(number, temperature=t, seed=command.seed))}
+            {"temperature": t, **measure(each.generate(number, temperature=t, seed=command.seed))}
             for t in command.temperatures
         ]
         likelihood, matched = evaluator.likelihood(each.policy, each.max_length), at_self_bleu(sweep, level)
@@ -49,17 +54,10 @@ def evaluate(command: Evaluate, run: Run) -> None:
             print_measures(f"{name}: {evaluator.description}", columns)
     texts = {f"Temperature {t:g}": agent.generate(_SAMPLES_SHOWN, temperature=t) for t in command.temperatures}
     texts[f"Real {evaluator.split} text"] = evaluator.held_out[:_SAMPLES_SHOWN]
-    shown = {heading: Episodes.from_texts(run.vocabulary, each).to(agent.device) for heading, each in texts.items()}
+    shown = {heading: episodes(each) for heading, each in texts.items()}
     path = command.report_path(run)
     write_generation_report(path, evaluator.description, sweeps, real, tables, reward, shown)
     notify(f"The report is {path}")
-
-
-def _shading(command: Evaluate, run: Run, agent: Agent) -> Reward | None:
-    expression = command.reward or " + ".join(
-        ["guider"] * isinstance(agent.policy, GuidedPolicy) + ["discriminator"] * run.has("discriminator")
-    )
-    return command.parsed(expression, run, agent.policy, command.data) if expression else None
 
 
 def _columns(sweep: list[Figures], likelihood: Figures, matched: Figures | None, real: Figures) -> dict[str, Figures]:

@@ -1,7 +1,7 @@
 """`textenv evaluate` for a simplifier, for style transfer and for a difficulty estimator."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
@@ -10,8 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from textenv.agents.agent import Agent
-from textenv.data import Example, load_levels, load_pairs, load_styles, read_lines
+from textenv.data import Corpus, Example, load_levels, load_pairs, load_styles, read_lines
 from textenv.devices import resolve_device
+from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.evaluation import Figures, spread
 from textenv.evaluation.sampling import with_intervals
@@ -20,12 +21,14 @@ from textenv.evaluation.transfer import TransferEvaluator
 from textenv.loading import load_estimator
 from textenv.metrics import level_errors
 from textenv.metrics.pretrained import TextClassifier
-from textenv.networks import Levels
+from textenv.networks import Goal, Levels
+from textenv.pairs import demonstrations
 from textenv.rows import Rows
 from textenv.runs import Run
 from textenv.scripts.display import notify, print_measures
 from textenv.scripts.evaluate.flags import Evaluate
 from textenv.scripts.evaluate.report import reached_against_asked, write_rewrites_report
+from textenv.scripts.evaluate.reward import mean_reward, reported_reward
 
 _REWRITES, _EXAMPLES_SHOWN, _LADDER_SOURCES, _LADDER_RUNGS = 1000, 20, 100, 6
 
@@ -70,6 +73,9 @@ def _simplification(command: Evaluate, run: Run, goal: Levels) -> _Results:
     count = command.number or _REWRITES
     evaluator = SimplificationEvaluator(pairs, estimator, count, command.judges(), second, relabel=relabel)
     sources, targets, every = evaluator.sources, evaluator.targets.tolist(), spread(list(evaluator.references), count)
+    asked = [Example("", source, level=target) for source, target in zip(sources, targets, strict=True)]
+    known, real = Corpus([*corpus.train, *pairs]), [pair.text for pair in corpus.train]
+    reward = _reward_measure(command, run, goal, asked, estimator=estimator, pairs=known, data=real)
     aimed, by_default = {"Copy": sources, "Truncate": evaluator.truncated()}, {"Copy": every}
     ladder: dict[str, Figures] = {}
     for name, agent in _agents(command):
@@ -84,7 +90,7 @@ def _simplification(command: Evaluate, run: Run, goal: Levels) -> _Results:
     labels = "model-labelled levels" if relabel or pairs[0].level is None else "levels"
     tables = {
         f"{len(sources):,} {split} references' {labels}": {
-            name: evaluator.measure(texts) for name, texts in aimed.items()
+            name: evaluator.measure(texts) | reward(texts) for name, texts in aimed.items()
         },
         f"{len(every):,} {split} sources, with no target": {
             n: evaluator.measure(t, every) for n, t in by_default.items()
@@ -102,11 +108,27 @@ def _transfer(command: Evaluate, run: Run) -> _Results:
     listed, held_out = _usable(command, corpus.split(split))
     evaluator = TransferEvaluator(corpus.train, held_out, command.number or _REWRITES, command.judges(), classifier)
     sources, targets = evaluator.sources, evaluator.targets
+    asked = [Example("", source, style=target) for source, target in zip(sources, targets, strict=True)]
+    real = [example.text for example in corpus.train]
+    reward = _reward_measure(command, run, run.goal(), asked, examples=Corpus(corpus.train), data=real)
     outputs = {name: agent.generate(source=sources, target=targets) for name, agent in _agents(command)}
     shown = list(zip(sources, targets, list(outputs.values())[-1], strict=True))
     outputs = {"Copy": sources} | outputs | _other_systems(command, listed, sources)
-    columns = {name: evaluator.measure(texts) for name, texts in outputs.items()}
+    columns = {name: evaluator.measure(texts) | reward(texts) for name, texts in outputs.items()}
     return _Results({f"{len(sources):,} {split} sentences": columns}, shown)
+
+
+def _reward_measure(
+    command: Evaluate, run: Run, goal: Goal, asked: list[Example], **context: object
+) -> Callable[[Sequence[str]], Figures]:
+    """A function from an output for each of `asked` to their mean reward."""
+
+    def episodes(outputs: Sequence[str]) -> Episodes:
+        written = [request._replace(text=output) for request, output in zip(asked, outputs, strict=False)]
+        return demonstrations(run.vocabulary, goal, written, run.max_length).to(resolve_device(command.device))
+
+    reward = reported_reward(command.reward, run, episodes([asked[0].source]), goal=goal, **context)
+    return lambda outputs: mean_reward(reward, episodes(outputs))
 
 
 def _agents(command: Evaluate) -> Iterator[tuple[str, Agent]]:

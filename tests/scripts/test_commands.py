@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -100,6 +101,7 @@ def test_score_prints_one_number(textenv, tmp_path):
     [
         ["sample", "nowhere"],
         ["score", "self-bleu", "nowhere"],
+        ["train", "generate", "--out", "nowhere", "--resume", *QUICK, "--rl-steps", 0],
         ["train", "generate", "--out", "x", "--data", "nowhere"],
         ["train", "generate", "--out", "x", "--reward", "nowhere"],
         ["train", "generate", "--out", "x", "--device", "nowhere"],
@@ -108,7 +110,8 @@ def test_score_prints_one_number(textenv, tmp_path):
 def test_a_mistake_gets_one_line_that_names_it(textenv, arguments, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shown = textenv(*arguments, status=1)
-    (line,) = shown.err.strip().splitlines()
+    (line,) = (line for line in shown.err.splitlines() if line.startswith("textenv: "))
+    assert shown.err.strip().endswith(line)
     assert "nowhere" in line
     assert not shown.out
 
@@ -145,6 +148,7 @@ def test_simplifying_from_a_table_to_a_report(textenv, pairs, models, tmp_path):
     aimed, by_default, ladder = json.loads(textenv("evaluate", out, "--json", "--mpc", *judges).out).values()
     assert list(aimed) == ["Copy", "Truncate", "Before RL", "After RL", "Controller"]
     assert aimed["Truncate"]["rmse"] < aimed["Copy"]["rmse"]
+    assert aimed["Truncate"]["reward"] > aimed["Copy"]["reward"]
     assert (by_default["Copy"]["unchanged"], by_default["Copy"]["sari_add"], len(ladder)) == (1, 0, 6)
     assert "<del>" in (out / "report.html").read_text("utf-8")
 
@@ -172,6 +176,7 @@ def test_transfer_from_a_file_for_each_style(textenv, styles, models, tmp_path):
     (columns,) = json.loads(textenv("evaluate", out, "--json", *judges).out).values()
     assert (columns["Copy"]["accuracy"], round(columns["Copy"]["source_bleu"])) == (0, 100)
     assert columns[str(out)]["accuracy"] > 0.9
+    assert columns[str(out)]["reward"] > columns["Copy"]["reward"] + 0.5
     (same := tmp_path / "same.txt").write_text("\n".join(example.text for example in load_styles(files).train))
     (columns,) = json.loads(textenv("evaluate", out, "--json", *judges, "--outputs", same, "-n", 20).out).values()
     assert columns["same.txt"] == columns["Copy"]
@@ -195,3 +200,40 @@ def test_five_lines_in_any_script_train(textenv, tmp_path, flags):
         "train", "generate", "--data", tmp_path / "five.txt", "--out", tmp_path / "run", "--rl-steps", 0, *quick, *flags
     )
     assert set(lines) <= set(textenv("sample", tmp_path / "run", "-n", 100, "--seed", 0).out.splitlines())
+
+
+def test_evaluate_uses_the_trained_reward_and_runs_a_file_only_if_given_again(textenv, file, tmp_path):
+    ran, out = tmp_path / "ran", tmp_path / "run"
+    (tmp_path / "mine.py").write_text(f"open({str(ran)!r}, 'w').close()\ndef seven(texts): return [7] * len(texts)")
+    reward = ["--reward", f"{tmp_path}/mine.py:seven"]
+    textenv("train", "generate", "--data", file, "--out", out, "--rl-steps", 0, *reward, *QUICK)
+    ran.unlink()
+
+    def evaluate(*flags):
+        shown = textenv("evaluate", out, "--json", "-n", 20, "--language-model", "none", "--encoder", "none", *flags)
+        return json.loads(shown.out)["runs"][str(out)]["sweep"][0], shown.err
+
+    metrics, told = evaluate()
+    assert ("reward" in metrics, "--reward" in told, ran.exists()) == (False, True, False)
+    assert evaluate(*reward)[0]["reward"] == 7
+    Run(out).amend(settings=Run(out).record["settings"] | {"reward": "0 * length(5)"})
+    assert evaluate()[0]["reward"] == 0
+    assert "length</code>" in (out / "report.html").read_text("utf-8")
+
+
+def test_a_log_file_names_each_slow_stage_as_it_starts(textenv, pairs, tmp_path):
+    rows = [f"{pair.source}\t{pair.text}" for pair in pairs.train[:12]]
+    (table := tmp_path / "pairs.tsv").write_text("\n".join(["Complex\tSimple", *rows]))
+    quick = ["--model", "lstm", "--width", 8, "--mle.steps", 2, "--rl-steps", 1, "--reward", "difficulty"]
+    log = textenv("train", "simplify", "--data", table, "--out", tmp_path / "run", *quick).err
+    stages = ["Reading", "Preparing the model", "Estimating the levels", "Trying the reward", "Likelihood: starting"]
+    stages += ["Likelihood 2/2", "Choosing the default step", "REINFORCE: validating", "REINFORCE: starting"]
+    assert sorted(stages, key=log.index) == stages
+
+
+def test_a_log_file_gets_lines_between_checkpoints(monkeypatch, capsys):
+    monkeypatch.setattr("textenv.scripts.display._SECONDS_BETWEEN_LINES", 0.02)
+    with (display := TrainingDisplay()).shown():
+        display.report(Progress("mle", 3, 900, {"nll": 2.5}, False, lambda count: []))
+        time.sleep(0.5)
+    assert capsys.readouterr().err.count("Likelihood 3/900  nll 2.500") > 1

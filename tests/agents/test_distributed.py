@@ -20,6 +20,16 @@ def test_two_processes_take_the_update_of_one_and_train_every_recipe(run, models
         torch.testing.assert_close(
             torch.load(tmp_path / f"gradients {rank}"), in_two_processes.gradients(run), atol=1e-5, rtol=1e-3
         )
+    first, second = (torch.load(tmp_path / f"weights {rank}") for rank in (0, 1))
+    trained = {
+        "generate/policy",
+        "generate/discriminator",
+        "difficulty/estimator",
+        "simplify/policy",
+        "transfer/policy",
+    }
+    assert trained <= first.keys()
+    torch.testing.assert_close(first, second, atol=0, rtol=0, equal_nan=True)
     for recipe in ("generate", "difficulty", "simplify", "transfer"):
         lines = [json.loads(line) for line in (tmp_path / recipe / "metrics.jsonl").read_text().splitlines()]
         assert Run(tmp_path / recipe).record["processes"] == 2

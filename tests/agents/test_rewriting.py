@@ -154,8 +154,21 @@ def test_the_benchmark_runs_every_agent(env, simplifier, transferrer, pairs, sty
     benchmark = Benchmark(
         out=tmp_path, env=f"textenv/{env}-v0", run=run.path, data=str(tmp_path / "a.tsv"), agents=agents, **sizes
     )
-    returns = {trial.agent: trial.curve[-1]["return"] for trial in benchmark.trials()}
-    assert returns.pop("random") < min(returns.values())
+    tokens = {trial.agent: trial.curve[-1]["tokens"] for trial in benchmark.trials()}
+    assert [agent for agent, count in tokens.items() if count] == agents.split(",")
+
+
+def test_reinforce_beats_the_untrained_rewriter(transferrer, styles, tmp_path):
+    rows = [f"{text}\t{style}" for style, texts in styles.items() for text in texts]
+    (tmp_path / "a.tsv").write_text("\n".join(["text\tstyle", *rows]))
+    (tmp_path / "mine.py").write_text(
+        "def liked(texts): return [any(w in text for w in ('great', 'nasty', 'dull')) + 0.0 for text in texts]"
+    )
+    files = {"run": transferrer.path, "data": str(tmp_path / "a.tsv"), "rewards": (f"{tmp_path}/mine.py:liked",)}
+    sizes = {"seeds": 1, "tokens": 8000, "episodes": 128, "kl": 0.0, "learning_rates": (1e-3,)}
+    trials = Benchmark(out=tmp_path, env="textenv/Transfer-v0", agents="reinforce", **files, **sizes).trials()
+    returns = {trial.agent: trial.curve[-1]["return"] for trial in trials}
+    assert returns["reinforce"] > returns["pretrained"] + 0.2
 
 
 @pytest.mark.parametrize("lines", [("nice {}", "grim {}"), ("这个{}很好", "这个{}很差")])

@@ -122,3 +122,18 @@ def test_what_ppo_trained_writes_as_it_acts(run):
         trained_policy(PPO("MlpPolicy", env, n_steps=16))
     with pytest.raises(InputError, match="policy_kwargs"):
         PPO(TextPolicy, env)
+
+
+@pytest.mark.parametrize(("algorithm", "settings"), [(PPO, {"batch_size": 128, "n_epochs": 2}), (A2C, {})])
+def test_an_sb3_agent_raises_a_reward(run, algorithm, settings):
+    def in_the_garden(texts):
+        return [float("garden" in text) for text in texts]
+
+    def share():
+        return np.mean(in_the_garden(Reinforce(env.envs, trained_policy(model)).generate(300, seed=0)))
+
+    env = TextVecEnv(gym.make_vec(ID, 16, tokenizer=run, reward=in_the_garden))
+    model = algorithm(TextPolicy, env, 1e-3, n_steps=16, gamma=1, policy_kwargs={"start": run}, seed=0, **settings)
+    before = share()
+    model.learn(5000)
+    assert share() > before + 0.25

@@ -51,8 +51,23 @@ def train_everything(model, folder):
     agents.train_transfer(folder / "transfer", styles, transfer)
 
 
+def record_saved_weights():
+    """Only the first process writes a run, so each one also notes the weights that it would have saved."""
+    saved, save = {}, Run.save
+
+    def record(run, name, network):
+        if distributed.size() > 1:
+            saved[f"{run.path.name}/{name}"] = {key: value.clone() for key, value in network.state_dict().items()}
+        save(run, name, network)
+
+    Run.save = record
+    return saved
+
+
 if __name__ == "__main__":
     run, model, folder = Run(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
     distributed.join(torch.device("cpu"))
     torch.save(gradients(run), folder / f"gradients {distributed.rank()}")
+    weights = record_saved_weights()
     train_everything(model, folder)
+    torch.save(weights, folder / f"weights {distributed.rank()}")

@@ -48,7 +48,8 @@ def test_an_env_of_ones_own_is_learned_and_benchmarked(example, monkeypatch, tmp
 
 
 def test_training_with_sb3(example):
-    assert -10 < float(example("train_with_sb3.py")[-1].split()[-1]) < 10
+    before, after = map(float, re.findall(r"-?\d+\.\d+", example("train_with_sb3.py")[-1]))
+    assert after > before + 0.07
 
 
 @pytest.mark.filterwarnings("ignore:.*ran to max_length")

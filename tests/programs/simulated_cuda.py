@@ -72,6 +72,9 @@ class SimulatedCuda(TorchFunctionMode):
         parts = {"Stream": Mock, "current_stream": Mock, "stream": nullcontext, "CUDAGraph": Graph}
         for name, part in (parts | {"graph": self._recording}).items():
             monkeypatch.setattr(torch.cuda, name, part)
+        # A CUDA build of PyTorch would ask the driver, at each optimizer step, whether a graph is being recorded.
+        stream = Mock(is_capturing=lambda: self._graph is not None)
+        monkeypatch.setattr(torch.accelerator, "current_stream", lambda *_: stream)
         monkeypatch.setattr(torch, "Generator", Generator)
         monkeypatch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from textenv.precision import emulates_bfloat16
 from textenv.products import linear
 from textenv.states import State
 
@@ -42,14 +43,19 @@ class Recurrence(nn.Module):
 
     def forward(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
         """(B, L, inputs) and two of (B, width) → (B, L, width) and the state after them."""
+        if emulates_bfloat16(inputs):
+            return self._in_float32(inputs, state)
         if inputs.shape[1] == 1 and (len(inputs) <= _ROWS_FOR_CELL or not inputs.is_cpu):
             hidden, cell = torch.lstm_cell(inputs[:, 0], state, *self.lstm.all_weights[0])
             return hidden[:, None], (hidden, cell)
         if inputs.is_cuda and torch.is_autocast_enabled("cuda"):  # cuDNN might get float16, whose gradients underflow.
-            with torch.autocast("cuda", enabled=False):
-                return self(inputs.float(), tuple(part.float() for part in state))
+            return self._in_float32(inputs, state)
         outputs, (hidden, cell) = self.lstm(inputs, tuple(part[None].contiguous() for part in state))
         return outputs, (hidden[0], cell[0])
+
+    def _in_float32(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
+        with torch.autocast(inputs.device.type, enabled=False):
+            return self(inputs.float(), tuple(part.float() for part in state))
 
 
 class SentenceDropout(nn.Module):

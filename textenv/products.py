@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from textenv.precision import emulates_bfloat16
+
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _FEWEST_MULTIPLICATIONS = 2**20
 """A smaller product does not repay oneDNN's set-up."""
@@ -22,7 +24,7 @@ _View = tuple[object, ...]
 
 @dataclass
 class _Converted:
-    lowered: dict[_View, Tensor] = field(default_factory=dict)
+    cast: dict[_View, Tensor] = field(default_factory=dict)
     packed: dict[_View, Tensor] = field(default_factory=dict)
     uses: Counter[_View] = field(default_factory=Counter)
 
@@ -45,8 +47,12 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
     PyTorch would give a float32 product to MKL, which does not use AVX-512 on AMD processors.
     """
+    if emulates_bfloat16(inputs):
+        with torch.autocast("cpu", enabled=False):
+            bias = bias if bias is None else bias.float()
+            return linear(inputs.float(), _cast(weight, torch.float32).float(), bias).bfloat16()
     if torch.is_autocast_enabled("cpu" if inputs.is_cpu else "cuda"):
-        return functional.linear(inputs, _lowered(weight), bias)
+        return functional.linear(inputs, _cast(weight, torch.bfloat16), bias)
     large = inputs.numel() * weight.shape[0] >= _FEWEST_MULTIPLICATIONS
     if not (large and inputs.is_cpu and _HAS_ONEDNN and weight.dtype == torch.float32):
         return functional.linear(inputs, weight, bias)
@@ -80,14 +86,14 @@ class _Product(torch.autograd.Function):
         )
 
 
-def _lowered(weight: Tensor) -> Tensor:
+def _cast(weight: Tensor, dtype: torch.dtype) -> Tensor:
     """Autocast would convert a weight that takes no gradient again at every token."""
     known = _CONVERTED.get()
-    if known is None or weight.dtype == torch.bfloat16 or (weight.requires_grad and torch.is_grad_enabled()):
+    if known is None or weight.dtype == dtype or (weight.requires_grad and torch.is_grad_enabled()):
         return weight
-    if (view := _view(weight)) not in known.lowered:
-        known.lowered[view] = weight.detach().bfloat16()
-    return known.lowered[view]
+    if (view := _view(weight)) not in known.cast:
+        known.cast[view] = weight.detach().to(dtype)
+    return known.cast[view]
 
 
 def _packed(weight: Tensor) -> Tensor:

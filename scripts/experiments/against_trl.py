@@ -1,7 +1,7 @@
 """Steer a language model's sentiment with `Reinforce` and with TRL's RLOO trainer: `python against_trl.py`.
 
 It needs `pip install trl`. Both get the same model, prompts, reward function, batches, learning rate, KL weight and
-precision, and both measure rewards in their own units.
+precision. Both freeze the embeddings, use fused Adam, clip the gradient and measure rewards in their own units.
 """
 
 import time
@@ -15,8 +15,10 @@ import gymnasium as gym
 import tyro
 
 from textenv.agents import Reinforce
+from textenv.devices import resolve_device
 from textenv.loading import load_vocabulary
 from textenv.metrics.pretrained import TextClassifier
+from textenv.scripts.speed.machine import describe_machine
 
 PROMPTS = [f"The {thing} {verb}" for thing in ("movie", "food", "hotel", "book") for verb in ("was", "felt", "seemed")]
 _COMPLETIONS, _TOKENS, _GROUP = 32, 24, 4
@@ -35,6 +37,7 @@ class Contest:
 
     def run(self) -> None:
         judge = TextClassifier(self.classifier)
+        print(describe_machine(resolve_device("auto")), end="\n\n")
         print("| | Completions/s | Without the reward | Positive, first 5 steps | Last 5 | Last KL | Length |")
         print("|---" * 7 + "|")
         for name, train in {"textenv": self._ours, "TRL": self._theirs}.items():
@@ -80,6 +83,8 @@ class Contest:
                 max_completion_length=_TOKENS,
                 max_steps=self.steps,
                 learning_rate=self.learning_rate,
+                optim="adamw_torch_fused",
+                max_grad_norm=1.0,
                 lr_scheduler_type="constant",
                 beta=self.kl,
                 bf16=self.precision == "bfloat16",
@@ -93,6 +98,9 @@ class Contest:
             )
             prompts = datasets.Dataset.from_dict({"prompt": PROMPTS * _COMPLETIONS})
             trainer = trl.RLOOTrainer(self.model, reward, settings, prompts)
+            model: Any = trainer.model
+            model.get_input_embeddings().requires_grad_(False)
+            model.get_output_embeddings().requires_grad_(False)
             trainer.remove_callback(transformers.PrinterCallback)
             trainer.train()
         logged = [line for line in trainer.state.log_history if "kl" in line][-5:]

@@ -13,6 +13,7 @@ from rich.table import Table
 from textenv.errors import require
 from textenv.scripts.display import notify
 from textenv.scripts.speed import environments, hugging_face, learning, text
+from textenv.scripts.speed.machine import describe_machine
 from textenv.scripts.speed.races import Conditions, Result, measure
 
 RACES = learning.RACES | hugging_face.RACES | environments.RACES | text.RACES
@@ -29,11 +30,13 @@ def speed(only: str = "", repeats: int = 3, device: str = "auto", data: str = "c
     """
     chosen = {name: race for name, race in RACES.items() if re.search(only, name, re.IGNORECASE)}
     require(chosen and repeats >= 1, f"Choose 1 repeat or more, and some of these jobs: {'; '.join(RACES)}.")
+    conditions = Conditions(device, data)
+    print(describe_machine(conditions.device), end="\n\n", flush=True)
     table = Table("Job", "textenv", "Peer", "Its rate", "Ratio", "Over floor", "Peak", box=box.MARKDOWN)
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as process:
         for name, race in chosen.items():
             try:
-                cells = _cells(process.submit(measure, race, Conditions(device, data), repeats).result())
+                cells = _cells(process.submit(measure, race, conditions, repeats).result())
             except ModuleNotFoundError as error:
                 notify(f"{name} needs its peer, {error.name}: pip install 'textenv[speed]'")
                 continue
@@ -47,8 +50,9 @@ def _cells(result: Result) -> list[str]:
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
     floor = f"{result.over_floor:.1f}×" if result.over_floor else ""
-    figures = [rate(result.peer), f"{result.ours / result.peer:.3g}×", floor, f"{result.peak_bytes / 1e9:.2f} GB"]
-    return [f"{rate(result.ours)} {result.unit}/s", result.peer_name, *figures]
+    peak = f"{result.peak_bytes / 1e9:.2f} GB" if result.peak_bytes else ""
+    ratio = f"{result.ours / result.peer:.3g}×"
+    return [f"{rate(result.ours)} {result.unit}/s", result.peer_name, rate(result.peer), ratio, floor, peak]
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -42,7 +42,7 @@ def vector(name: str, count: int, conditions: Conditions) -> Race:
 
 def learned(conditions: Conditions) -> Race:
     policy = policy_of(conditions.device, guided=True)
-    keywords: Any = {"tokenizer": policy.vocabulary, "reward": adversarial_reward(policy)[0], "max_length": 20}
+    keywords: Any = {"tokenizer": policy.vocabulary, "reward": adversarial_reward(policy), "max_length": 20}
     ours, peer = (gym.make_vec(GENERATE, 256, mode, device=conditions.device, **keywords) for mode in (None, "sync"))
     return Race("steps", _stepping(ours, 63), "SyncVectorEnv", _stepping(peer, 21))
 

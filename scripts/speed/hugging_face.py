@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from textenv.agents import MleSettings
 from textenv.agents.agent import Agent
+from textenv.agents.batching import Batches
 from textenv.agents.pretraining import Pretrainer
-from textenv.data import GRAMMAR, load_pairs
+from textenv.data import GRAMMAR, Example, load_pairs
 from textenv.episodes import Episodes
 from textenv.networks import CausalPolicy, Levels, Readability, Regressor, Seq2SeqPolicy
 from textenv.pairs import demonstrations, requests
 from textenv.pretrained import padded
 from textenv.scripts.speed.learning import policy_of
+from textenv.scripts.speed.plain import sample_tokens
 from textenv.scripts.speed.races import Conditions, Race
 from textenv.subwords import SubwordVocabulary
 from textenv.vocabulary import WordVocabulary
@@ -26,8 +28,18 @@ _SPECIAL: Any = {"bos_token_id": 1, "eos_token_id": 1, "pad_token_id": 0}
 
 
 def _sampler(model: Any, ids: Tensor, mask: Tensor) -> Callable[[], int]:
-    lengths = {"min_new_tokens": _LENGTH, "max_new_tokens": _LENGTH}
-    return lambda: len(model.generate(ids, attention_mask=mask, do_sample=True, top_k=0, **lengths)) * _LENGTH
+    """`generate`, with a logits processor that samples, since its own `torch.multinomial` is slow on a CPU."""
+
+    def sample(ids: Tensor, logits: Tensor) -> Tensor:
+        return logits.scatter_(1, sample_tokens(logits.softmax(-1)), torch.inf)
+
+    settings = {"max_new_tokens": _LENGTH, "do_sample": False, "logits_processor": [sample]}
+
+    @torch.inference_mode()
+    def generate() -> int:
+        return len(model.generate(ids, attention_mask=mask, **settings)) * _LENGTH
+
+    return generate
 
 
 def sampling_gpt2(conditions: Conditions) -> Race:
@@ -42,46 +54,65 @@ def sampling_gpt2(conditions: Conditions) -> Race:
     return Race("tokens", lambda: int(agent.write(start, 1.0).lengths.sum()), "transformers", peer)
 
 
-def bart(learning: bool, conditions: Conditions) -> Race:
-    """A model of bart-base's shape. Neither side has dropout, or trains the embeddings."""
+def _barts(pairs: list[Example], device: torch.device) -> tuple[Agent, Levels, Any]:
+    """Our agent, its goal and transformers' model, of bart-base's shape. Neither has dropout."""
     import transformers
 
-    pairs, device = load_pairs(GRAMMAR).train[: 4 * _BATCH], conditions.device
     words = WordVocabulary.build([text for pair in pairs for text in (pair.text, pair.source)]).tokens[3:]
     vocabulary = WordVocabulary([*words, *(f"w{index}" for index in range(_WORDS - 3 - len(words)))])
     sizes = {"layers": 6, "attention_heads": 12, "ffn_dim": 3072}
     shape: Any = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
     config = transformers.BartConfig(vocab_size=_WORDS, d_model=768, decoder_start_token_id=1, **shape, **_SPECIAL)
     policy = Seq2SeqPolicy(vocabulary, config.to_dict(), goal := Levels(Readability()))
-    agent = Agent(policy, _LENGTH, 0, device, "float32")
-    model: Any = transformers.AutoModelForSeq2SeqLM.from_config(config).to(device).eval()
+    model: Any = transformers.AutoModelForSeq2SeqLM.from_config(config)
+    return Agent(policy, _LENGTH, 0, device, "float32"), goal, model.to(device).eval()
+
+
+def rewriting_bart(conditions: Conditions) -> Race:
+    pairs, device = load_pairs(GRAMMAR).train[:_BATCH], conditions.device
+    agent, goal, model = _barts(pairs, device)
+    vocabulary = agent.policy.vocabulary
+    start = requests(vocabulary, goal, pairs, _LENGTH + 8)
+    start = replace(start, ids=start.ids[:, :_LENGTH])
+    peer = _sampler(model, *padded(vocabulary.encode_all([pair.source for pair in pairs]), device))
+    return Race("tokens", lambda: int(agent.write(start, 1.0).lengths.sum()), "transformers", peer)
+
+
+def fine_tuning_bart(conditions: Conditions) -> Race:
+    """Both sides take the same two batches, freeze the embeddings, project only real tokens and clip the gradient."""
+    pairs, device = load_pairs(GRAMMAR).train[: 2 * _BATCH], conditions.device
+    agent, goal, model = _barts(pairs, device)
+    vocabulary = agent.policy.vocabulary
+    real = demonstrations(vocabulary, goal, pairs, 2 * _LENGTH)
+    trainer = Pretrainer(agent.policy, real, MleSettings(batch_size=_BATCH), 0)
+    batches = Batches(real.lengths + real.source_lengths, _BATCH, 0)
     sources, texts = (vocabulary.encode_all(column) for column in ([p.source for p in pairs], [p.text for p in pairs]))
-    if not learning:
-        start, peer = (
-            requests(vocabulary, goal, pairs[:_BATCH], _LENGTH + 8),
-            _sampler(model, *padded(sources[:_BATCH], device)),
-        )
-        start = replace(start, ids=start.ids[:, :_LENGTH])
-        return Race("tokens", lambda: int(agent.write(start, 1.0).lengths.sum()), "transformers", peer)
-    trainer = Pretrainer(
-        policy, demonstrations(vocabulary, goal, pairs, 2 * _LENGTH), MleSettings(batch_size=_BATCH), 0
-    )
     model.get_input_embeddings().requires_grad_(False)
-    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], fused=True)
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(trained, 1e-4, fused=True)
+
+    def ours() -> int:
+        for step in range(batches.per_epoch):
+            trainer.update(step)
+        return len(pairs)
 
     def theirs() -> int:
-        """One of the four batches."""
-        labels, written = padded([[*row, 1] for row in texts[:_BATCH]], device)
-        optimizer.zero_grad()
-        model(*padded(sources[:_BATCH], device), labels=labels.masked_fill(~written, -100)).loss.backward()
-        optimizer.step()
-        return _BATCH
+        for step in range(batches.per_epoch):
+            rows = batches[step][0].tolist()
+            labels, written = padded([[*texts[row], 1] for row in rows], device)
+            inputs = functional.pad(labels, (1, -1), value=1)
+            outputs = model.model(*padded([sources[row] for row in rows], device), inputs, use_cache=False)
+            optimizer.zero_grad()
+            functional.cross_entropy(model.lm_head(outputs.last_hidden_state[written]), labels[written]).backward()
+            torch.nn.utils.clip_grad_norm_(trained, 5.0, foreach=True)
+            optimizer.step()
+        return len(pairs)
 
-    return Race("pairs", lambda: _BATCH * len([trainer.update(step) for step in range(4)]), "transformers", theirs)
+    return Race("pairs", ours, "transformers", theirs)
 
 
 def estimator(conditions: Conditions) -> Race:
-    """A model of the default's shape, on 512 different sentences. The peer takes them in padded batches of 32."""
+    """A model of the default's shape, on 512 different sentences. Both sides sort them by length."""
     import transformers
 
     texts = list(dict.fromkeys(pair.text for pair in load_pairs(GRAMMAR).train))[:512]
@@ -90,17 +121,18 @@ def estimator(conditions: Conditions) -> Race:
     ours = Regressor(1, 6, vocabulary.to_json()["tokenizer"], config.to_dict()).to(device).eval()
     model: Any = transformers.AutoModelForSequenceClassification.from_config(config).to(device).eval()
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def theirs() -> int:
-        batches = (vocabulary.encode_all(texts[first : first + _BATCH]) for first in range(0, len(texts), _BATCH))
-        return sum(len(model(*padded(rows, device)).logits.cpu()) for rows in batches)
+        rows, size = sorted(vocabulary.encode_all(texts), key=len), 64 if device.type == "cpu" else len(texts)
+        batches = (rows[first : first + size] for first in range(0, len(rows), size))
+        return sum(len(model(*padded(batch, device)).logits.cpu()) for batch in batches)
 
     return Race("texts", lambda: len(ours.levels(texts)), "transformers", theirs)
 
 
 RACES: dict[str, Callable[[Conditions], Race]] = {
     "Sampling a 6-layer GPT-2: 32 texts": sampling_gpt2,
-    "Rewriting with BART: 32 texts": partial(bart, False),
-    "Fine-tuning BART": partial(bart, True),
+    "Rewriting with BART: 32 texts": rewriting_bart,
+    "Fine-tuning BART": fine_tuning_bart,
     "Estimating levels": estimator,
 }

@@ -10,6 +10,7 @@ import torch
 
 from textenv.agents import GuiderMPC, MleSettings, Reinforce
 from textenv.agents.agent import Agent
+from textenv.agents.batching import Batches
 from textenv.agents.benchmark.contestants import CONTESTANTS, Entry
 from textenv.agents.pretraining import Pretrainer
 from textenv.episodes import Episodes
@@ -17,29 +18,29 @@ from textenv.networks import GuidedPolicy, LstmPolicy, SentenceClassifier
 from textenv.plugins import Reward
 from textenv.precision import Precision
 from textenv.rewards import Discriminator, GuiderMatching, Length
+from textenv.scripts.speed.plain import PlainLstm, PlainMle, PlainReinforce, plain_controller
 from textenv.scripts.speed.races import Conditions, Race
-from textenv.scripts.speed.usual import UsualLstm, usual_controller
 from textenv.vocabulary import WordVocabulary
 
-_WIDTH, _WORDS, _LENGTH, _USUAL_BATCH, _ROLLOUTS = 256, 5000, 20, 64, 16
+_WIDTH, _WORDS, _LENGTH, _DROPOUT = 256, 5000, 20, 0.3
 
 
 def policy_of(device: torch.device, words: int = _WORDS, *, guided: bool = False) -> LstmPolicy:
     """It never writes the end token, so that nothing is gained by dropping finished rows."""
     vocabulary = WordVocabulary([f"w{index}" for index in range(words - 3)])
-    policy = (GuidedPolicy if guided else LstmPolicy)(vocabulary, _WIDTH, 0.3).to(device).eval()
+    policy = (GuidedPolicy if guided else LstmPolicy)(vocabulary, _WIDTH, _DROPOUT).to(device).eval()
     policy.bias.data[vocabulary.eos_id] = -30
     policy.graphs, policy.precision = True, "float32"
     return policy
 
 
-def adversarial_reward(policy: LstmPolicy) -> tuple[Reward, SentenceClassifier]:
-    """guider + discriminator, and the discriminator's network."""
+def adversarial_reward(policy: LstmPolicy) -> Reward:
+    """guider + discriminator. It calibrates the policy's guider."""
     texts = _texts(64)
     real, classifier = Episodes.from_texts(policy.vocabulary, texts), SentenceClassifier(policy.vocabulary)
     policy.calibrate(real, real)
     classifier.updates += 1
-    return GuiderMatching(policy) + Discriminator(classifier.to(policy.device), data=texts), classifier
+    return GuiderMatching(policy) + Discriminator(classifier.to(policy.device), data=texts)
 
 
 def _texts(count: int) -> list[str]:
@@ -71,59 +72,66 @@ def _tokens(agent: Any) -> Callable[[], int]:
     return learn
 
 
-def _usual_batch(ours: int, conditions: Conditions) -> int:
-    """Small batches suit a CPU. On a GPU they would be a handicap, so there the peer's is as large as ours."""
-    return min(ours, _USUAL_BATCH) if conditions.device.type == "cpu" else ours
+def _decoded(policy: LstmPolicy, ids: torch.Tensor) -> list[str]:
+    return policy.vocabulary.decode_all(ids.numpy(force=True))
+
+
+def _peer_name(guided: bool) -> str:
+    return "plain loop, unguided" if guided else "plain loop"
 
 
 def sampling(words: int, length: int, texts: int, guided: bool, conditions: Conditions) -> Race:
-    policy, usual = policy_of(conditions.device, words, guided=guided), UsualLstm(words, _WIDTH).to(conditions.device)
-    agent, repeats = Agent(policy, length, 0, conditions.device), max(1, 500 // (texts * length))
-    first = torch.ones(_usual_batch(texts, conditions), 1, dtype=torch.long, device=conditions.device)
+    """Both sides end with strings."""
+    policy, plain = policy_of(conditions.device, words, guided=guided), PlainLstm(words, _WIDTH, 0, conditions.device)
+    agent, repeats = Agent(policy, length, 0, conditions.device), max(1, 2000 // (texts * length))
 
     def ours() -> int:
         return sum(len(agent.generate(texts)) * length for _ in range(repeats))
 
     def peer() -> int:
-        return sum(usual.sample(first, length).cpu().numel() for _ in range(repeats))
+        return sum(len(_decoded(policy, plain.sample(texts, length)[0])) * length for _ in range(repeats))
 
-    return Race("tokens", ours, "usual loop", peer, _operations(policy))
+    return Race("tokens", ours, _peer_name(guided), peer, _operations(policy))
 
 
 def mle_epoch(guided: bool, conditions: Conditions) -> Race:
-    policy, usual = policy_of(conditions.device, guided=guided), UsualLstm(_WORDS, _WIDTH).to(conditions.device)
-    real = Episodes.from_texts(policy.vocabulary, _texts(16 * _USUAL_BATCH)).to(conditions.device)
-    trainer, tokens = Pretrainer(policy, real, MleSettings(), 0), int(real.lengths.sum())
+    """Both sides take the same batches, of sentences of like length."""
+    policy, settings = policy_of(conditions.device, guided=guided), MleSettings()
+    real = Episodes.from_texts(policy.vocabulary, _texts(16 * settings.batch_size))
+    trainer, tokens = Pretrainer(policy, real, settings, 0), int(real.lengths.sum())
+    plain = PlainMle(PlainLstm(_WORDS, _WIDTH, _DROPOUT, conditions.device))
+    batches = Batches(real.lengths, settings.batch_size, 0)
 
     def ours() -> int:
-        for step in range(len(real) // _USUAL_BATCH):
+        for step in range(batches.per_epoch):
             trainer.update(step)
         return tokens
 
     def peer() -> int:
-        for batch in real.batches(_USUAL_BATCH):
-            usual.step(batch.ids)
+        for step in range(batches.per_epoch):
+            plain.update(real[batches[step][0]].trimmed().ids.to(conditions.device))
         return tokens
 
-    return Race("tokens", ours, "usual loop", peer, 3 * _operations(policy))
+    return Race("tokens", ours, _peer_name(guided), peer, 3 * _operations(policy))
 
 
 def update(words: int, length: int, episodes: int, conditions: Conditions) -> Race:
-    """The floor is five passes, for sampling, the KL anchor and the gradient, less the frozen embedding's."""
-    policy, usual = policy_of(conditions.device, words), UsualLstm(words, _WIDTH).to(conditions.device)
+    """The floor is five passes, for sampling, the KL penalty and the gradient, less the frozen embedding's."""
+    policy, repeats = policy_of(conditions.device, words), max(1, 500 // (episodes * length))
     agent = Reinforce(_envs(policy, episodes, length, Length(5)), policy, batch_size=episodes, device=conditions.device)
-    rows = min(_usual_batch(episodes, conditions), 2**27 // (length * words))
-    first = torch.ones(rows, 1, dtype=torch.long, device=conditions.device)
+    learn, plain = _tokens(agent), PlainReinforce(PlainLstm(words, _WIDTH, 0, conditions.device), agent.settings.kl)
+
+    def ours() -> int:
+        return sum(learn() for _ in range(repeats))
 
     def peer() -> int:
-        usual.step(ids := usual.sample(first, length), torch.randn(rows, 1, device=conditions.device))
-        return ids.numel()
+        return sum(plain.update(episodes, length) for _ in range(repeats))
 
-    return Race("tokens", _tokens(agent), "usual loop", peer, 5 * _operations(policy) - 2 * words * _WIDTH)
+    return Race("tokens", ours, "plain loop", peer, 5 * _operations(policy) - 2 * words * _WIDTH)
 
 
 def against_sb3(name: str, conditions: Conditions) -> Race:
-    """Both have the same network, env and KL anchor, as in `textenv benchmark`."""
+    """Both have the same network, env and KL penalty, as in `textenv benchmark`."""
 
     def learner(agent: str) -> Callable[[], int]:
         policy = policy_of(conditions.device)
@@ -131,24 +139,6 @@ def against_sb3(name: str, conditions: Conditions) -> Race:
         return _tokens(CONTESTANTS[agent](entry))
 
     return Race("tokens", learner("reinforce"), f"SB3's {name.upper()}", learner(name))
-
-
-def guider_gan(conditions: Conditions) -> Race:
-    """All of our update, the discriminator's own included, against SeqGAN's reward alone."""
-    policy, usual = policy_of(conditions.device, guided=True), UsualLstm(_WORDS, _WIDTH).to(conditions.device)
-    reward, classifier = adversarial_reward(policy)
-    agent = Reinforce(_envs(policy, _USUAL_BATCH, _LENGTH, reward), policy, device=conditions.device)
-    first = torch.ones(_USUAL_BATCH, 1, dtype=torch.long, device=conditions.device)
-
-    @torch.no_grad()
-    def rollouts() -> float:
-        """One of the 16 rounds, which are all alike."""
-        ids = torch.cat([first, usual.sample(first, _LENGTH)], dim=1)
-        for position in range(1, _LENGTH + 1):
-            classifier.logits(usual.sample(ids[:, : position + 1], _LENGTH), torch.full_like(first[:, 0], _LENGTH))
-        return 1 / _ROLLOUTS
-
-    return Race("updates", lambda: bool(agent.update()), "SeqGAN's reward", rollouts)
 
 
 def controller(conditions: Conditions) -> Race:
@@ -170,8 +160,8 @@ def eager_controller(conditions: Conditions) -> Race:
     policy = policy_of(conditions.device, guided=True)
     adversarial_reward(policy)
     planner = GuiderMPC(Agent(policy, _LENGTH, 0, conditions.device))
-    peer = partial(usual_controller, policy, 64, _LENGTH)
-    return Race("texts", lambda: len(planner.generate(64)), "usual loop", lambda: len(peer().cpu()))
+    peer = partial(plain_controller, policy, 64, _LENGTH)
+    return Race("texts", lambda: len(planner.generate(64)), "plain loop", lambda: len(_decoded(policy, peer())))
 
 
 def lower_precision(conditions: Conditions) -> Race:
@@ -208,7 +198,6 @@ RACES: dict[str, Callable[[Conditions], Race]] = {
     "Update: ten times the length": partial(tenfold, 10 * _LENGTH, 100),
     "Reinforce against A2C": partial(against_sb3, "a2c"),
     "Reinforce against PPO": partial(against_sb3, "ppo"),
-    "Guider GAN update": guider_gan,
     "Controller: K = 8, c = 4": eager_controller,
     "Controller, against best-of-N": controller,
 }

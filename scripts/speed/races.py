@@ -1,6 +1,5 @@
 """Timing one job against its peer."""
 
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +9,12 @@ import torch
 
 from textenv.devices import resolve_device
 from textenv.products import linear
+from textenv.scripts.speed.machine import peak_bytes
 
 Work = Callable[[], float]
 """Does a job once, and returns how many units of work that was."""
+_SECONDS_WITHOUT_WARM_UP = 3.0
+"""A job that takes this long spends too little of it on setting up to need an untimed first run."""
 
 
 @dataclass(frozen=True)
@@ -47,19 +49,29 @@ class Result:
     peer_name: str
     peer: float
     over_floor: float
-    peak_bytes: int
+    peak_bytes: int | None
 
 
 def measure(make: Callable[[Conditions], Race], conditions: Conditions, repeats: int) -> Result:
-    """The medians of runs that take turns. Ours warms up first, so that the peak is not the peer's."""
+    """The medians of runs that take turns. Ours runs first, so that the peak is not the peer's."""
     race, device = make(conditions), conditions.device
-    race.ours()
-    peak = _peak_bytes(device)
-    race.peer()
-    rounds = [(_rate(race.ours, device), _rate(race.peer, device)) for _ in range(repeats)]
-    ours, peer = (median(rates) for rates in zip(*rounds, strict=True))
+    our_rates = _warm_up(race.ours, device)
+    peak = peak_bytes(device)
+    peer_rates = _warm_up(race.peer, device)
+    for _ in range(repeats):
+        for work, rates in ((race.ours, our_rates), (race.peer, peer_rates)):
+            if len(rates) < repeats:
+                rates.append(_rate(work, device))
+    ours, peer = median(our_rates), median(peer_rates)
     over_floor = _product_rate(device) / (ours * race.operations) if race.operations else 0.0
     return Result(race.unit, ours, race.peer_name, peer, over_floor, peak)
+
+
+def _warm_up(work: Work, device: torch.device) -> list[float]:
+    """Run a job for the first time. Its rate counts only if it was long, and on a CPU: a GPU is slow to set up."""
+    began = time.perf_counter()
+    rate = _rate(work, device)
+    return [rate] if device.type == "cpu" and time.perf_counter() - began >= _SECONDS_WITHOUT_WARM_UP else []
 
 
 def _rate(work: Work, device: torch.device) -> float:
@@ -75,11 +87,3 @@ def _product_rate(device: torch.device) -> float:
     size = 1024 if device.type == "cpu" else 8192
     matrix = torch.randn(size, size, device=device)
     return max(_rate(lambda: 2 * size * linear(matrix, matrix, None).numel(), device) for _ in range(20))
-
-
-def _peak_bytes(device: torch.device) -> int:
-    import resource
-
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,4 +1,4 @@
-"""The peers that are no package: sampling, training and planning, as fast as we can write them in plain PyTorch."""
+"""The peers that are no package: sampling, training and planning, written for speed in plain PyTorch."""
 
 from copy import deepcopy
 from typing import Any

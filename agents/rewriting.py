@@ -98,6 +98,7 @@ class Rewriter:
         self.training.announce(f"Tokenizing {len(examples):,} examples")
         kept = fitting(self.vocabulary, examples, self.max_length)
         if aloud:
+            self.vocabulary.warn_of_unknown(text for e in spread(kept, 20_000) for text in (e.text, e.source))
             self.training.count_left_out(len(examples), len(kept), self.max_length)
         return kept
 

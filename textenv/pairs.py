@@ -57,7 +57,8 @@ def default_estimator(pairs: Sequence[Example]) -> Estimator:
 def levelled(pairs: Sequence[Example], estimator: Estimator, *, relabel: bool = False) -> list[Example]:
     """The pairs with their own levels, brought within the estimator's scale, or else with model-labelled ones."""
     if pairs and (relabel or pairs[0].level is None):
-        levels = estimator.levels([pair.text for pair in pairs]).tolist()
+        estimator.check_script(texts := [pair.text for pair in pairs])
+        levels = estimator.levels(texts).tolist()
     else:
         levels = [min(max(pair.level or 0.0, estimator.low), estimator.high) for pair in pairs]
     return [pair._replace(level=level) for pair, level in zip(pairs, levels, strict=True)]

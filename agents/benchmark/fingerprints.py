@@ -4,13 +4,6 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from textenv.plugins.expression import _STRING_OR_FILE
-
-
-def reward_files(expression: str) -> list[Path]:
-    """The file of each `FILE.py:NAME` in a reward expression."""
-    return [Path(match[2] or match[3]).expanduser() for match in _STRING_OR_FILE.finditer(expression) if match[4]]
-
 
 def data_files(source: str) -> list[Path]:
     """The files of a `data=` argument. A named data set has none."""

@@ -16,11 +16,12 @@ from gymnasium.vector import VectorEnv
 
 from textenv.agents.agent import starting_policy
 from textenv.agents.benchmark.contestants import UNTRAINED, UNTUNED, Contestant, Entry, contestant
-from textenv.agents.benchmark.fingerprints import data_files, fingerprint, reward_files
-from textenv.agents.collection import tasks_of
+from textenv.agents.benchmark.fingerprints import data_files, fingerprint
 from textenv.agents.reinforce import ReinforceSettings
+from textenv.envs.wrappers import tasks_of
 from textenv.errors import InputError, require
 from textenv.metrics import self_bleu
+from textenv.plugins.expression import reward_files
 from textenv.runs import LOCK_FILE, Run, locked, replace_file
 from textenv.seeding import seeded
 from textenv.vocabulary import split_words

@@ -29,6 +29,7 @@ from textenv.scripts.display import notify, print_measures
 from textenv.scripts.evaluate.flags import Evaluate
 from textenv.scripts.evaluate.report import reached_against_asked, write_rewrites_report
 from textenv.scripts.evaluate.reward import mean_reward, reported_reward
+from textenv.vocabulary import space_characters
 
 _REWRITES, _EXAMPLES_SHOWN, _LADDER_SOURCES, _LADDER_RUNGS = 1000, 20, 100, 6
 
@@ -84,7 +85,7 @@ def _simplification(command: Evaluate, run: Run, goal: Levels) -> _Results:
             by_default[name], last = agent.generate(source=every), agent
     for level in np.linspace(goal.low, goal.high, _LADDER_RUNGS).tolist():
         outputs = last.generate(source=spread(every, _LADDER_SOURCES), target=level)
-        words = float(np.mean([len(output.split()) for output in outputs]))
+        words = float(np.mean([len(space_characters(output).split()) for output in outputs]))
         ladder[f"{level:.3g}"] = {"level": estimator.levels(outputs).mean().item(), "length": words}
     by_default |= _other_systems(command, listed, every)
     labels = "model-labelled levels" if relabel or pairs[0].level is None else "levels"

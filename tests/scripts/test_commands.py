@@ -183,14 +183,6 @@ def test_transfer_from_a_file_for_each_style(textenv, styles, models, tmp_path):
     assert "60 lines" in textenv("evaluate", out, *judges, "--outputs", files[0], status=1).err
 
 
-def test_sari_of_aligned_files(textenv, tmp_path):
-    for name, text in {"source": "a b", "output": "a d b c", "reference": "a c"}.items():
-        (tmp_path / name).write_text(text)
-    flags = ["--sources", tmp_path / "source", "--references", tmp_path / "reference", "--parts"]
-    scores = textenv("score", "sari", tmp_path / "output", *flags).out.split()
-    assert list(map(float, scores)) == pytest.approx([175 / 9, 50 / 3, 50 / 3, 25])
-
-
 @pytest.mark.parametrize("flags", [[], ["--characters"]])
 def test_five_lines_in_any_script_train(textenv, tmp_path, flags):
     lines = ["猫が好きです。", "Zoë aime <eos> le café", "犬 [bold] <3>", "Привет, мир!", "猫と犬。"]

@@ -47,6 +47,11 @@ def parse_reward(expression: str, **context: object) -> Reward:
     return reward
 
 
+def reward_files(expression: str) -> list[Path]:
+    """The file of each `FILE.py:NAME` in an expression."""
+    return [Path(match[2] or match[3]).expanduser() for match in _STRING_OR_FILE.finditer(expression) if match[4]]
+
+
 class _Parser:
     def __init__(self, context: dict[str, object]) -> None:
         self._context = context

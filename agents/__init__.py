@@ -1,13 +1,13 @@
 """Agents, and each method's training recipe."""
 
-from textenv.agents.difficulty import DifficultySettings, train_difficulty
-from textenv.agents.guider_gan import PRESETS, GenerateSettings, train_generate
-from textenv.agents.mpc import GuiderMPC
-from textenv.agents.planning import MpcSettings
-from textenv.agents.pretraining import MleSettings
+from textenv.agents.control.controller import GuiderMPC
+from textenv.agents.control.planning import MpcSettings
+from textenv.agents.recipes.difficulty import DifficultySettings, train_difficulty
+from textenv.agents.recipes.generate import PRESETS, GenerateSettings, train_generate
+from textenv.agents.recipes.mle import MleSettings
+from textenv.agents.recipes.simplify import SIMPLIFY_PRESETS, SimplifySettings, train_simplify
+from textenv.agents.recipes.transfer import TRANSFER_PRESETS, TransferSettings, train_transfer
 from textenv.agents.reinforce import Reinforce, ReinforceSettings, Update
-from textenv.agents.simplification import SIMPLIFY_PRESETS, SimplifySettings, train_simplify
-from textenv.agents.transfer import TRANSFER_PRESETS, TransferSettings, train_transfer
 
 __all__ = [
     "PRESETS",

@@ -5,12 +5,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from textenv.agents.planning import Planner, Standing
-from textenv.decoding import next_tokens, read
+from textenv.agents.control.planning import Planner, SearchState
+from textenv.backend.linear import cached_weights
 from textenv.episodes import Episodes, Observations
-from textenv.networks import Policy
 from textenv.plugins import Chunk
-from textenv.products import unchanging_weights
+from textenv.policies import Policy
+from textenv.policies.decoding import next_tokens, read
 from textenv.states import State, put_rows, take_rows
 
 
@@ -77,7 +77,7 @@ class PlanningActor(Actor):
         self._plans = self._committed = torch.empty(0)
 
     @torch.no_grad()
-    @unchanging_weights()
+    @cached_weights()
     def act(self, observations: Observations, temperature: float = 1.0) -> Tensor:
         """`temperature` is that of the proposals."""
         tokens, fresh = self._observe(observations, draw_latents=temperature > 0)
@@ -85,7 +85,7 @@ class PlanningActor(Actor):
         seen, planner = self.seen, self._planner
         self._carry(fresh, hidden[:, 0])
         if len(due := torch.nonzero(~seen.ended & (self._committed <= seen.lengths))[:, 0]):
-            now = Standing(seen, hidden[:, 0], self._state, self._dense, self._plans).rows(due)
+            now = SearchState(seen, hidden[:, 0], self._state, self._dense, self._plans).rows(due)
             self._plans[due], sums = planner.plan(now, temperature, self.generator)
             planner.check(sums)
             self._committed[due] = now.episodes.lengths + (planner.settings.stride or 1)

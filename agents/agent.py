@@ -11,21 +11,22 @@ import torch
 from torch import Tensor, nn
 
 from textenv.agents.actor import Actor
+from textenv.backend.devices import resolve_device
+from textenv.backend.distributed import main_process_only
+from textenv.backend.precision import Precision, resolve_precision
+from textenv.backend.seeding import derive_seed, seeded
 from textenv.data.files import PathArgument
-from textenv.decoding import complete
-from textenv.devices import resolve_device
-from textenv.distributed import by_first
 from textenv.envs.core import observation_row
-from textenv.envs.task import Task
 from textenv.envs.wrappers import AnyEnv, tasks_of
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
-from textenv.loading import load_policy
-from textenv.networks import LstmPolicy, Policy, Seq2SeqPolicy
-from textenv.networks.goals import Target
-from textenv.precision import Precision, resolve_precision
-from textenv.runs import Run, check_vacant, is_run, replacing_run
-from textenv.seeding import derive_seed, seeded
+from textenv.networks.goal import Target
+from textenv.policies import LstmPolicy, Policy, Seq2SeqPolicy
+from textenv.policies.decoding import complete
+from textenv.runs import Run, is_run
+from textenv.runs.loading import load_policy
+from textenv.runs.run import check_vacant, replacing_run
+from textenv.tasks.base import Task
 
 Settings = TypeVar("Settings", bound=Any)
 
@@ -99,8 +100,8 @@ class Agent:
         generator = self._generator if seed is None else torch.Generator(self.device).manual_seed(seed)
         episodes = self.write(start[torch.arange(len(start)).repeat_interleave(n)], temperature, generator)
         if goal:
-            if cut := int((episodes.text_lengths == episodes.width).sum()):
-                warnings.warn(f"{cut} rewrite(s) ran to max_length={episodes.width}, and stop there.", stacklevel=2)
+            if cut := int((episodes.text_lengths == episodes.seq_len).sum()):
+                warnings.warn(f"{cut} rewrite(s) ran to max_length={episodes.seq_len}, and stop there.", stacklevel=2)
             return [text.strip() for text in episodes.texts]
         # A word outside the vocabulary comes back as it was given, not as <unk>.
         rows = zip((text for text in texts for _ in range(n)), episodes.prompts, episodes.texts, strict=True)
@@ -110,7 +111,7 @@ class Agent:
         """Finish these episodes."""
         return complete(self.policy, start, temperature, generator or self._generator)
 
-    @by_first
+    @main_process_only
     def _save(self, path: PathArgument, state: dict[str, Any], overwrite: bool, **networks: nn.Module) -> None:
         """The new files are all written before any old one goes."""
         path, name = Path(path).expanduser(), type(self).__name__
@@ -135,7 +136,7 @@ def check_fit(policy: Policy, task: Task) -> None:
         require(asked == known, f"The env asks for {asked}, and the policy knows {known}.")
 
 
-def starting_policy(source: Any, task: Task | None, seed: int, *, in_place: bool = False) -> Policy:
+def initial_policy(source: Any, task: Task | None, seed: int, *, in_place: bool = False) -> Policy:
     """What `policy=` names or, for None, a new LSTM, or a new Transformer if the task has sources."""
     if source is not None:
         return load_policy(source, *(task.goal, task.vocabulary) if task else (), in_place=in_place)
@@ -143,11 +144,11 @@ def starting_policy(source: Any, task: Task | None, seed: int, *, in_place: bool
         raise InputError("An agent needs an env or a policy.")
     with seeded(seed, "weights"):
         if task.goal:
-            return Seq2SeqPolicy.from_nothing(task.vocabulary, task.goal, task.max_length, width=128)
+            return Seq2SeqPolicy.from_scratch(task.vocabulary, task.goal, task.max_length, width=128)
         return LstmPolicy(task.vocabulary)
 
 
-def settled(settings: Settings, overrides: dict[str, Any]) -> Settings:
+def with_overrides(settings: Settings, overrides: dict[str, Any]) -> Settings:
     """A dataclass of settings with some fields replaced."""
     known = [field.name for field in fields(settings)]
     unknown = ", ".join(overrides.keys() - known)

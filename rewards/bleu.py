@@ -10,7 +10,7 @@ from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.metrics import References
 from textenv.plugins import TerminalReward
-from textenv.vocabulary import Vocabulary, space_characters, split_words
+from textenv.tokenization.vocabulary import Vocabulary, space_characters, split_words
 
 
 class Bleu(TerminalReward):

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from textenv.backend.huggingface import ModelName
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.metrics.pretrained import TextClassifier
-from textenv.networks import Goal, Styles
+from textenv.networks import Goal
 from textenv.plugins import TerminalReward
-from textenv.pretrained import ModelName
 from textenv.rewards.learned import OnDevice
+from textenv.tasks.styles import Styles
 
 
 class Classifier(OnDevice, TerminalReward):

@@ -6,11 +6,12 @@ from torch import Tensor
 from textenv.data.levels import parse_level
 from textenv.episodes import Episodes
 from textenv.errors import require
-from textenv.loading import FORMULA, load_estimator
-from textenv.networks import Estimator, Goal, Levels
+from textenv.networks import Goal
 from textenv.plugins import TerminalReward
 from textenv.runs import RunLike
-from textenv.vocabulary import Vocabulary
+from textenv.tasks.estimators import FORMULA, Estimator, load_estimator
+from textenv.tasks.levels import Levels
+from textenv.tokenization.vocabulary import Vocabulary
 
 
 class DifficultyError(TerminalReward):

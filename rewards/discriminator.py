@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from textenv.backend.optimization import optimizer_step
 from textenv.data import Data, load_texts
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks import SentenceClassifier
-from textenv.networks.policy import special_mask
-from textenv.optimization import descend
 from textenv.plugins import TerminalReward
+from textenv.policies.base import special_mask
 from textenv.rewards.learned import Learned
 from textenv.runs import Run, RunLike
 
@@ -64,16 +64,16 @@ class Discriminator(Learned, TerminalReward):
         if self._real is None:
             return {}
         self.prepare(episodes.vocabulary, episodes.device)
-        fitting = torch.nonzero(self._real.lengths <= episodes.width)[:, 0]
+        fitting = torch.nonzero(self._real.lengths <= episodes.seq_len)[:, 0]
         require(
-            len(fitting), f"No real sentence fits in max_length={episodes.width}, so the discriminator cannot learn."
+            len(fitting), f"No real sentence fits in max_length={episodes.seq_len}, so the discriminator cannot learn."
         )
         real = self._writable(self._real[fitting[torch.randint(len(fitting), (len(episodes),))]]).to(episodes.device)
         self.network.train()
         margins = torch.cat([self.network(real), -self.network(episodes)])
         self.network.eval()
         loss = -functional.logsigmoid(margins).mean()
-        descend(self._optimizer, loss)
+        optimizer_step(self._optimizer, loss)
         self.network.updates += 1
         return {"loss": loss.item(), "accuracy": (margins > 0).float().mean().item()}
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from textenv.backend.huggingface import ModelName
 from textenv.episodes import Episodes
 from textenv.metrics.pretrained import Surprisal
 from textenv.plugins import TerminalReward
-from textenv.pretrained import ModelName
 from textenv.rewards.learned import OnDevice
 
 

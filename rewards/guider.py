@@ -6,11 +6,12 @@ from torch import Tensor
 
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
-from textenv.loading import load_policy
-from textenv.networks import Guider, Policy
+from textenv.networks import Guider
 from textenv.plugins import Chunk, DenseReward
+from textenv.policies import Policy
 from textenv.rewards.learned import Learned
 from textenv.runs import RunLike
+from textenv.runs.loading import load_policy
 from textenv.states import State
 
 

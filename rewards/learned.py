@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from textenv.errors import InputError
-from textenv.vocabulary import Vocabulary
+from textenv.tokenization.vocabulary import Vocabulary
 
 
 class OnDevice:

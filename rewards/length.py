@@ -9,7 +9,7 @@ from textenv.data import Data, load_texts
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.plugins import TerminalReward
-from textenv.vocabulary import Vocabulary
+from textenv.tokenization.vocabulary import Vocabulary
 
 
 class Length(TerminalReward):

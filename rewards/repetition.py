@@ -21,8 +21,8 @@ class Repetition(DenseReward):
     def advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
         episodes = chunk.episodes
         ids = functional.pad(episodes.ids, (self.n - 1, 0), value=-1)
-        repeats = torch.arange(episodes.width, device=ids.device) < chunk.positions[..., None]
+        repeats = torch.arange(episodes.seq_len, device=ids.device) < chunk.positions[..., None]
         for offset in range(self.n):
-            tokens = ids[:, offset : offset + episodes.width]
+            tokens = ids[:, offset : offset + episodes.seq_len]
             repeats &= tokens.gather(1, chunk.positions)[..., None] == tokens[:, None]
         return torch.where(repeats.any(-1), -1.0, 0.0), state

@@ -8,7 +8,7 @@ from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.metrics.edits import SariParts, sari_counts
 from textenv.plugins import TerminalReward
-from textenv.vocabulary import Vocabulary
+from textenv.tokenization.vocabulary import Vocabulary
 
 
 class Sari(TerminalReward):

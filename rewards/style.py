@@ -8,11 +8,12 @@ from textenv.data.examples import style_names
 from textenv.data.markers import StyleCounts
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
-from textenv.networks import Goal, SentenceClassifier, Styles
+from textenv.networks import Goal, SentenceClassifier
 from textenv.plugins import TerminalReward
 from textenv.rewards.learned import Learned
 from textenv.runs import Run, RunLike
-from textenv.vocabulary import Vocabulary
+from textenv.tasks.styles import Styles
+from textenv.tokenization.vocabulary import Vocabulary
 
 
 class Style(Learned, TerminalReward):

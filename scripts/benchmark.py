@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from textenv.agents.benchmark import Benchmark, Row, summarize, write_results
-from textenv.runs import locked
+from textenv.runs.run import locked
 from textenv.scripts.display import notify
 
 
@@ -31,13 +31,13 @@ def _print_rows(title: str, rows: list[Row]) -> None:
     table = Table("Agent", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
     for row in rows:
         final, interval = row.final, f" ± {row.intervals[-1]:.3f}" if row.intervals else ""
-        figures = (
+        metrics = (
             f"{final['self_bleu']:.3f}",
             f"{final['length']:.1f}",
             f"{final['tokens']:,.0f}",
             f"{final['seconds']:.1f}",
         )
-        table.add_row(Text(row.agent), f"{final['return']:.3f}{interval}", *figures)
+        table.add_row(Text(row.agent), f"{final['return']:.3f}{interval}", *metrics)
     print(title)
     Console().print(table)
     ours = next((row for row in rows if row.agent == "reinforce"), None)

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from textenv.agents.phases import PHASES, Progress
+from textenv.agents.recipes.phases import PHASES, Progress
 
 _SECONDS_BETWEEN_SAMPLES = 2.0
 _SECONDS_BETWEEN_LINES = 30.0
@@ -58,14 +58,14 @@ def notify(message: str) -> None:
 def measure_rows(columns: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
     """For each figure that some column has, its label and its value in each."""
     return [
-        [label, *(_cell(figures, key, form) for figures in columns.values())]
+        [label, *(_cell(metrics, key, form) for metrics in columns.values())]
         for key, (label, form) in _ROWS.items()
-        if any(key in figures for figures in columns.values())
+        if any(key in metrics for metrics in columns.values())
     ]
 
 
-def _cell(figures: Mapping[str, float], key: str, form: str) -> str:
-    return " ± ".join(format(figures[name], form) for name in (key, f"{key}_interval") if name in figures)
+def _cell(metrics: Mapping[str, float], key: str, form: str) -> str:
+    return " ± ".join(format(metrics[name], form) for name in (key, f"{key}_interval") if name in metrics)
 
 
 def print_measures(title: str, columns: Mapping[str, Mapping[str, float]]) -> None:
@@ -125,8 +125,8 @@ class TrainingDisplay:
 
     def report(self, now: Progress) -> None:
         if not self._console.is_terminal:
-            figures = "  ".join(f"{name} {value:.3f}" for name, value in now.figures.items())
-            self._status = f"{PHASES[now.phase]} {now.step}/{now.steps}  {figures}"
+            metrics = "  ".join(f"{name} {value:.3f}" for name, value in now.metrics.items())
+            self._status = f"{PHASES[now.phase]} {now.step}/{now.steps}  {metrics}"
             if now.checkpoint:
                 notify(self._status)
             return
@@ -135,7 +135,7 @@ class TrainingDisplay:
             self._tasks[now.phase] = self._bars.add_task(PHASES[now.phase], total=now.steps)
             self._figures = {}
         self._bars.update(self._tasks[now.phase], completed=now.step)
-        self._figures = self._figures | now.figures
+        self._figures = self._figures | now.metrics
         if time.monotonic() - self._sampled_at > _SECONDS_BETWEEN_SAMPLES:
             self._samples, self._sampled_at = now.sample(4), time.monotonic()
 
@@ -143,10 +143,10 @@ class TrainingDisplay:
         stage = [Text(self._status)] if self._status and self._console.is_terminal else []
         if not self._tasks:
             return Group(*stage)
-        figures = Table.grid(padding=(0, 2))
-        figures.add_column(style="cyan")
-        figures.add_column(justify="right")
+        metrics = Table.grid(padding=(0, 2))
+        metrics.add_column(style="cyan")
+        metrics.add_column(justify="right")
         for name, value in self._figures.items():
-            figures.add_row(Text(name), f"{value:.3f}")
+            metrics.add_row(Text(name), f"{value:.3f}")
         samples = (Text(sample, style="italic", no_wrap=True, overflow="ellipsis") for sample in self._samples)
-        return Group(self._bars, "", figures, "", *samples, *stage)
+        return Group(self._bars, "", metrics, "", *samples, *stage)

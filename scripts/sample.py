@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import tyro
 
 from textenv.agents import MpcSettings
+from textenv.backend.seeding import seed_or_random
 from textenv.data import read_lines
 from textenv.errors import require
 from textenv.runs import Run
 from textenv.scripts.writer import Writer
-from textenv.seeding import seed_or_random
 
 MAX_TEXTS = 10_000_000
 _BATCH_SIZE = 1000

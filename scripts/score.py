@@ -69,8 +69,8 @@ def difficulty(file: str, /, estimator: str = "formula", device: str = "auto") -
         estimator: A run of `textenv train difficulty` or `simplify`, or 'formula' for the Flesch-Kincaid grade.
         device: 'auto' is CUDA when there is one.
     """
-    from textenv.devices import resolve_device
-    from textenv.loading import load_estimator
+    from textenv.backend.devices import resolve_device
+    from textenv.tasks.estimators import load_estimator
 
     lines = read_lines(file, keep_blank=True)
     model = load_estimator(estimator).to(resolve_device(device))

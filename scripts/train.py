@@ -8,18 +8,20 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import tyro
 
-from textenv import agents, distributed
+from textenv import agents
 from textenv.agents.agent import Agent
+from textenv.backend import distributed
+from textenv.backend.devices import resolve_device
+from textenv.backend.precision import Precision
 from textenv.data import GRAMMAR, Corpus, load_corpus, load_levels, load_pairs, load_styles
-from textenv.devices import resolve_device
+from textenv.data.corpus import spread
 from textenv.episodes import Episodes
 from textenv.errors import require
-from textenv.evaluation import Evaluator, spread
 from textenv.metrics import level_errors
 from textenv.plugins import parse_reward
-from textenv.precision import Precision
 from textenv.runs import Run, is_run
 from textenv.scripts.display import TrainingDisplay, notify, print_measures
+from textenv.tasks.evaluation.generation import Evaluator
 
 _SUMMARY_SAMPLES, _SAMPLES_SHOWN = 2000, 8
 Unprefixed = tyro.conf.arg(name="")

@@ -5,14 +5,17 @@ from typing import Annotated
 
 import tyro
 
-from textenv.agents import GuiderMPC, MpcSettings, simplification, transfer
+from textenv.agents import GuiderMPC, MpcSettings
 from textenv.agents.agent import Agent
-from textenv.agents.mpc import reward_context
+from textenv.agents.control.controller import reward_context
+from textenv.agents.recipes import simplify, transfer
 from textenv.data import GRAMMAR
-from textenv.networks import Levels, Policy, Styles
 from textenv.plugins import Reward, parse_reward
+from textenv.policies import Policy
 from textenv.runs import Run
 from textenv.scripts.display import notify
+from textenv.tasks.levels import Levels
+from textenv.tasks.styles import Styles
 
 
 @dataclass(frozen=True, kw_only=True)

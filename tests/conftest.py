@@ -90,7 +90,7 @@ def models(tmp_path_factory, corpus):
     import tokenizers
     import transformers
 
-    from textenv.subwords import SubwordVocabulary
+    from textenv.tokenization.subwords import SubwordVocabulary
 
     backend = tokenizers.Tokenizer.from_str(SubwordVocabulary.build(corpus.train, 500).to_json()["tokenizer"])
     backend.add_special_tokens(["<s>"])

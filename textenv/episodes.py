@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.utils._pytree import register_pytree_node
 
 from textenv.errors import InputError, require
-from textenv.rows import Rows
-from textenv.vocabulary import Vocabulary
+from textenv.tokenization.rows import Rows
+from textenv.tokenization.vocabulary import Vocabulary
 
 _FEWEST_TO_SORT, _MOST_IN_BUCKET = 48, 256
 
@@ -103,12 +103,12 @@ class Episodes:
             )
         return replace(self, sources=rows.padded(max_length, self.vocabulary.pad_id)[0].to(self.device))
 
-    def aimed_at(self, targets: Tensor) -> Self:
+    def with_targets(self, targets: Tensor) -> Self:
         return replace(self, targets=targets.to(self.device))
 
     def ahead(self, count: int) -> Tensor:
         """(B, count) the columns of each row's next tokens, which stop at the last."""
-        return (self.lengths[:, None] + torch.arange(count, device=self.device)).clamp(max=self.width - 1)
+        return (self.lengths[:, None] + torch.arange(count, device=self.device)).clamp(max=self.seq_len - 1)
 
     def extended(self, tokens: Tensor) -> Self:
         """With (B, L) more tokens: as many of each row's as it has room for, up to and with the first end token."""
@@ -173,11 +173,11 @@ class Episodes:
     def per_token(self, compute: Callable[[Tensor, Self], Tensor]) -> Tensor:
         """(B, T) from `compute(rows, bucket)` on each of `buckets`, and 0 past a bucket's width."""
         buckets = self.buckets()
-        parts = [torch.constant_pad_nd(compute(rows, part), (0, self.width - part.width)) for rows, part in buckets]
+        parts = [torch.constant_pad_nd(compute(rows, part), (0, self.seq_len - part.seq_len)) for rows, part in buckets]
         return torch.cat(parts)[torch.cat([rows for rows, _ in buckets]).argsort()]
 
     @property
-    def width(self) -> int:
+    def seq_len(self) -> int:
         return self.ids.shape[1]
 
     @property
@@ -187,7 +187,7 @@ class Episodes:
     @property
     def positions(self) -> Tensor:
         """(B, T) the column of each token."""
-        return torch.arange(self.width, device=self.device).expand_as(self.ids)
+        return torch.arange(self.seq_len, device=self.device).expand_as(self.ids)
 
     @property
     def written(self) -> Tensor:
@@ -198,7 +198,7 @@ class Episodes:
     @property
     def last(self) -> Tensor:
         """(B, T) true at each row's final token."""
-        return torch.arange(1, self.width + 1, device=self.device) == self.lengths[:, None]
+        return torch.arange(1, self.seq_len + 1, device=self.device) == self.lengths[:, None]
 
     @property
     def text_lengths(self) -> Tensor:
@@ -214,7 +214,7 @@ class Episodes:
     @property
     def room(self) -> Tensor:
         """(B,) how many more tokens each row may take."""
-        return (self.width - self.lengths) * (self.text_lengths == self.lengths)
+        return (self.seq_len - self.lengths) * (self.text_lengths == self.lengths)
 
     @property
     def source_ids(self) -> Tensor:

@@ -14,11 +14,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 
 from textenv.agents import sb3
-from textenv.agents.mpc import GuiderMPC
+from textenv.agents.control.controller import GuiderMPC
 from textenv.agents.reinforce import Reinforce, ReinforceSettings
 from textenv.errors import require
-from textenv.networks import Policy
 from textenv.plugins.expression import load_from_file
+from textenv.policies import Policy
 
 
 class Contestant(Protocol):

@@ -54,11 +54,11 @@ def summarize(trials: Sequence[Trial]) -> list[Row]:
 
 def _row(trials: list[Trial]) -> Row:
     first, seeds, names = trials[0], len(trials), list(trials[0].curve[0])
-    figures = np.array([[[point[name] for name in names] for point in trial.curve] for trial in trials])
-    curve = [dict(zip(names, point, strict=True)) for point in figures.mean(0).tolist()]
+    metrics = np.array([[[point[name] for name in names] for point in trial.curve] for trial in trials])
+    curve = [dict(zip(names, point, strict=True)) for point in metrics.mean(0).tolist()]
     intervals = None
     if seeds > 1:
-        intervals = (stats.t.ppf(0.975, seeds - 1) * stats.sem(figures[..., names.index("return")])).tolist()
+        intervals = (stats.t.ppf(0.975, seeds - 1) * stats.sem(metrics[..., names.index("return")])).tolist()
     return Row(first.reward, first.agent, seeds, first.learning_rate, curve, intervals)
 
 

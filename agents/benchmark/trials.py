@@ -14,17 +14,18 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from textenv.agents.agent import starting_policy
+from textenv.agents.agent import initial_policy
 from textenv.agents.benchmark.contestants import UNTRAINED, UNTUNED, Contestant, Entry, contestant
 from textenv.agents.benchmark.fingerprints import data_files, fingerprint
 from textenv.agents.reinforce import ReinforceSettings
+from textenv.backend.seeding import seeded
 from textenv.envs.wrappers import tasks_of
 from textenv.errors import InputError, require
 from textenv.metrics import self_bleu
 from textenv.plugins.expression import reward_files
-from textenv.runs import LOCK_FILE, Run, locked, replace_file
-from textenv.seeding import seeded
-from textenv.vocabulary import split_words
+from textenv.runs import Run
+from textenv.runs.run import LOCK_FILE, locked, replace_file
+from textenv.tokenization.vocabulary import split_words
 
 _SHARES_OF_BUDGET = (0.05, 0.1, 0.2, 0.5, 1.0)
 _TUNING_SEED, _EVALUATION_SEED = 1000, 2000
@@ -139,7 +140,7 @@ class Benchmark:
         with seeded(seed):
             run = self.run and Run(self.run)
             weights = "pretrained" if run and run.has("pretrained") else "policy"
-            policy = run.policy(weights) if run else starting_policy(None, tasks_of(envs)[0], seed).eval()
+            policy = run.policy(weights) if run else initial_policy(None, tasks_of(envs)[0], seed).eval()
         policy.latent_scale = 0.0  # SB3 has nowhere to keep a latent, so nobody draws one.
         policy.precision = "float32"  # Nor has it any other precision.
         agent, seconds = make(Entry(envs, policy, seed, self.kl if run else 0.0, rate, self.device)), 0.0
@@ -150,8 +151,8 @@ class Benchmark:
                 agent.learn(_TOKENS_PER_CALL)
                 seconds += time.perf_counter() - began
                 require(agent.num_timesteps > before, "An agent's num_timesteps must grow with every call of `learn`.")
-            figures = evaluate_agent(agent, judge, self.episodes, _EVALUATION_SEED + seed)
-            yield {"tokens": int(agent.num_timesteps), "seconds": seconds, **figures}
+            metrics = evaluate_agent(agent, judge, self.episodes, _EVALUATION_SEED + seed)
+            yield {"tokens": int(agent.num_timesteps), "seconds": seconds, **metrics}
 
     def _envs(self, reward: str, count: int) -> VectorEnv:
         data = self.data or (self.run and Run(self.run).source)

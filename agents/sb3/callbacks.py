@@ -10,15 +10,15 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from textenv.agents.actor import Actor
-from textenv.agents.collection import update_rewards
 from textenv.agents.reinforce import ReinforceSettings
-from textenv.agents.returns import ReturnScale
+from textenv.agents.reinforce.advantages import ReturnScale
+from textenv.agents.rollouts import update_rewards
 from textenv.agents.sb3.policies import LOWEST_LOGIT
 from textenv.episodes import Episodes
 from textenv.errors import require
-from textenv.loading import load_policy
-from textenv.networks import Policy
+from textenv.policies import Policy
 from textenv.runs import RunLike
+from textenv.runs.loading import load_policy
 
 
 class KlAnchor(BaseCallback):

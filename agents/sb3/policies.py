@@ -20,9 +20,9 @@ from torch import Tensor, nn
 
 from textenv.episodes import Episodes, Observations
 from textenv.errors import require
-from textenv.loading import load_policy
-from textenv.networks import Policy
+from textenv.policies import Policy
 from textenv.runs import RunLike
+from textenv.runs.loading import load_policy
 
 LOWEST_LOGIT = -100.0
 """Stands in for −∞ at the special ids, which would make SB3's entropy NaN."""
@@ -33,7 +33,7 @@ class PrefixFeatures(BaseFeaturesExtractor):
     """Reads each observation with a copy of `policy`, and gives the vector that it predicts the next token from."""
 
     def __init__(self, observation_space: spaces.Space[Any], policy: Policy) -> None:
-        super().__init__(observation_space, policy.width)
+        super().__init__(observation_space, policy.hidden_size)
         self.policy = deepcopy(policy).eval()
         self.policy.freeze_for_rl()
 
@@ -113,7 +113,7 @@ class _StartsFromOurs:
         require(action_space.n == len(policy.vocabulary), "`start` has another vocabulary. Give the env tokenizer=RUN.")
         keywords |= {"features_extractor_class": PrefixFeatures, "features_extractor_kwargs": {"policy": policy}}
         construct: Any = super().__init__
-        construct(observation_space, action_space, lr_schedule, **self._defaults(policy.width) | keywords)
+        construct(observation_space, action_space, lr_schedule, **self._defaults(policy.hidden_size) | keywords)
         self._attach(lr_schedule(1))
 
     def _defaults(self, width: int) -> dict[str, Any]:

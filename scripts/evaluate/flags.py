@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 
 import tyro
 
+from textenv.backend.devices import resolve_device
 from textenv.data import Corpus
-from textenv.devices import resolve_device
 from textenv.errors import InputError
-from textenv.evaluation.rewrites import Judges
 from textenv.metrics.pretrained import LANGUAGE_MODEL, SENTENCE_ENCODER, Perplexity, SentenceEncoder
 from textenv.runs import Run
 from textenv.scripts.display import notify
 from textenv.scripts.writer import Writer
+from textenv.tasks.evaluation.rewrites import Judges
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,12 +4,13 @@ import json
 
 from textenv.data import load_corpus
 from textenv.episodes import Episodes
-from textenv.evaluation import Evaluator, Figures, at_self_bleu
+from textenv.metrics.intervals import Metrics
 from textenv.runs import Run
 from textenv.scripts.display import notify, print_measures
 from textenv.scripts.evaluate.flags import Evaluate
 from textenv.scripts.evaluate.report import write_generation_report
 from textenv.scripts.evaluate.reward import mean_reward, reported_reward
+from textenv.tasks.evaluation.generation import Evaluator, at_self_bleu
 
 _SAMPLES, _SAMPLES_SHOWN = 10_000, 12
 
@@ -28,7 +29,7 @@ def evaluate(command: Evaluate, run: Run) -> None:
     def episodes(texts: list[str]) -> Episodes:
         return Episodes.from_texts(run.vocabulary, texts).to(agent.device)
 
-    def measure(texts: list[str]) -> Figures:
+    def measure(texts: list[str]) -> Metrics:
         return evaluator.measure(texts) | mean_reward(reward, episodes(texts))
 
     reward = reported_reward(command.reward, run, episodes(evaluator.held_out[:2]), data=evaluator.corpus.train)
@@ -60,6 +61,6 @@ def evaluate(command: Evaluate, run: Run) -> None:
     notify(f"The report is {path}")
 
 
-def _columns(sweep: list[Figures], likelihood: Figures, matched: Figures | None, real: Figures) -> dict[str, Figures]:
+def _columns(sweep: list[Metrics], likelihood: Metrics, matched: Metrics | None, real: Metrics) -> dict[str, Metrics]:
     columns = {f"T = {p['temperature']:g}": p | (likelihood if p["temperature"] == 1 else {}) for p in sweep}
     return columns | ({f"T ≈ {matched['temperature']:.2f}": matched} if matched else {}) | {"Training text": real}

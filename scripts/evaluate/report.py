@@ -11,7 +11,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from textenv.episodes import Episodes
-from textenv.evaluation import Figures
+from textenv.metrics.intervals import Metrics
 from textenv.plugins import Reward
 from textenv.scripts.display import measure_rows
 
@@ -20,7 +20,7 @@ _PLOTS = {
     "perplexity": "Perplexity",
     "frechet": "Fréchet distance (lower is better)",
 }
-Tables = Mapping[str, Mapping[str, Figures]]
+Tables = Mapping[str, Mapping[str, Metrics]]
 
 
 @dataclass(frozen=True)
@@ -32,19 +32,19 @@ class Token:
 
 def shaded(episodes: Episodes, reward: Reward | None) -> list[list[Token]]:
     """Each episode's tokens with their credit. The strength runs from 0 to 1, which the largest twentieth reach."""
-    credits = reward.score(episodes).token_rewards if reward else episodes.ids * 0.0
-    scale = credits[episodes.written].abs().quantile(0.95).item() or credits.abs().max().item() or 1.0
+    term_rewards = reward.score(episodes).token_rewards if reward else episodes.ids * 0.0
+    scale = term_rewards[episodes.written].abs().quantile(0.95).item() or term_rewards.abs().max().item() or 1.0
     decode = episodes.vocabulary.decode
     return [
         [
             Token(decode([id_]) or "∎", credit, min(1, abs(credit) / scale))
             for id_, credit in zip(ids, row, strict=False)
         ]
-        for ids, row in zip(episodes.completion_ids, credits.tolist(), strict=True)
+        for ids, row in zip(episodes.completion_ids, term_rewards.tolist(), strict=True)
     ]
 
 
-def quality_against_diversity(sweeps: Mapping[str, Sequence[Figures]], real: Figures) -> Figure:
+def quality_against_diversity(sweeps: Mapping[str, Sequence[Metrics]], real: Metrics) -> Figure:
     """A plot for each measure of quality, with a line for each run and a star for real text."""
     measures = [name for name in _PLOTS if name in next(iter(sweeps.values()))[0]]
     figure = Figure(figsize=(max(6, 4.2 * len(measures)), 3.8), layout="constrained")
@@ -88,8 +88,8 @@ def changes(source: str, output: str) -> list[tuple[str, str, str]]:
 def write_generation_report(
     path: Path,
     description: str,
-    sweeps: Mapping[str, Sequence[Figures]],
-    real: Figures,
+    sweeps: Mapping[str, Sequence[Metrics]],
+    real: Metrics,
     tables: Tables,
     reward: Reward | None,
     samples: Mapping[str, Episodes],

@@ -10,30 +10,31 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from textenv.agents.agent import Agent
+from textenv.backend.devices import resolve_device
 from textenv.data import Corpus, Example, load_levels, load_pairs, load_styles, read_lines
-from textenv.devices import resolve_device
+from textenv.data.corpus import spread
 from textenv.episodes import Episodes
 from textenv.errors import require
-from textenv.evaluation import Figures, spread
-from textenv.evaluation.sampling import with_intervals
-from textenv.evaluation.simplification import SimplificationEvaluator
-from textenv.evaluation.transfer import TransferEvaluator
-from textenv.loading import load_estimator
 from textenv.metrics import level_errors
+from textenv.metrics.intervals import Metrics, with_intervals
 from textenv.metrics.pretrained import TextClassifier
-from textenv.networks import Goal, Levels
-from textenv.pairs import demonstrations
-from textenv.rows import Rows
+from textenv.networks import Goal
 from textenv.runs import Run
 from textenv.scripts.display import notify, print_measures
 from textenv.scripts.evaluate.flags import Evaluate
 from textenv.scripts.evaluate.report import reached_against_asked, write_rewrites_report
 from textenv.scripts.evaluate.reward import mean_reward, reported_reward
-from textenv.vocabulary import space_characters
+from textenv.tasks.estimators import load_estimator
+from textenv.tasks.evaluation.simplification import SimplificationEvaluator
+from textenv.tasks.evaluation.transfer import TransferEvaluator
+from textenv.tasks.levels import Levels
+from textenv.tasks.pairs import demonstrations
+from textenv.tokenization.rows import Rows
+from textenv.tokenization.vocabulary import space_characters
 
 _REWRITES, _EXAMPLES_SHOWN, _LADDER_SOURCES, _LADDER_RUNGS = 1000, 20, 100, 6
 
-Tables = dict[str, dict[str, Figures]]
+Tables = dict[str, dict[str, Metrics]]
 
 
 @dataclass
@@ -58,7 +59,7 @@ def evaluate_estimators(command: Evaluate, run: Run) -> None:
     corpus, split = command.corpus(run, load_levels)
     texts, right = [e.text for e in corpus.split(split)], np.array([e.level for e in corpus.split(split)])
 
-    def measure(levels: np.ndarray) -> Figures:
+    def measure(levels: np.ndarray) -> Metrics:
         return with_intervals(lambda rows: level_errors(levels[rows], right[rows]), range(len(texts)))
 
     estimators = {str(path): Run(path).estimator().to(resolve_device(command.device)) for path in command.runs}
@@ -78,7 +79,7 @@ def _simplification(command: Evaluate, run: Run, goal: Levels) -> _Results:
     known, real = Corpus([*corpus.train, *pairs]), [pair.text for pair in corpus.train]
     reward = _reward_measure(command, run, goal, asked, estimator=estimator, pairs=known, data=real)
     aimed, by_default = {"Copy": sources, "Truncate": evaluator.truncated()}, {"Copy": every}
-    ladder: dict[str, Figures] = {}
+    ladder: dict[str, Metrics] = {}
     for name, agent in _agents(command):
         aimed[name] = agent.generate(source=sources, target=targets)
         if not hasattr(agent, "reward"):  # The controller has the table above to itself: it is many times slower.
@@ -121,7 +122,7 @@ def _transfer(command: Evaluate, run: Run) -> _Results:
 
 def _reward_measure(
     command: Evaluate, run: Run, goal: Goal, asked: list[Example], **context: object
-) -> Callable[[Sequence[str]], Figures]:
+) -> Callable[[Sequence[str]], Metrics]:
     """A function from an output for each of `asked` to their mean reward."""
 
     def episodes(outputs: Sequence[str]) -> Episodes:

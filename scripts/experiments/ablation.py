@@ -11,8 +11,9 @@ import tyro
 from textenv.agents import PRESETS, GenerateSettings, GuiderMPC, MleSettings, train_generate
 from textenv.agents.agent import Agent
 from textenv.data import Corpus, load_corpus
-from textenv.evaluation import Evaluator, Figures, at_self_bleu
+from textenv.metrics.intervals import Metrics
 from textenv.runs import Run
+from textenv.tasks.evaluation.generation import Evaluator, at_self_bleu
 
 _COLUMNS = {"bleu_4": "BLEU-4", "temperature": "Temperature", "length": "Length", "near_copies": "Near-copies"}
 
@@ -37,8 +38,8 @@ def ablate(
         if not (folder / "figures.json").exists():
             base = GenerateSettings(seed=seed, mle=mle, discriminator_steps=adversarial_steps, rl_steps=0)
             agents = _agents(folder, corpus, base, adversarial_steps)
-            figures = {name: _matched(agent, evaluator, texts, real["self_bleu_4"]) for name, agent in agents.items()}
-            (folder / "figures.json").write_text(json.dumps(figures))
+            metrics = {name: _matched(agent, evaluator, texts, real["self_bleu_4"]) for name, agent in agents.items()}
+            (folder / "figures.json").write_text(json.dumps(metrics))
         results.append(json.loads((folder / "figures.json").read_text()))
     print(f"| At self-BLEU-4 {real['self_bleu_4']:.3f} |", " | ".join(_COLUMNS.values()), "|\n" + "|---" * 5 + "|")
     for name in results[0]:
@@ -66,7 +67,7 @@ def _agents(folder: Path, corpus: Corpus, base: GenerateSettings, rl_steps: int)
     return agents | {"the gate and the controller, K = 4": GuiderMPC(agents["the gate"], candidates=4)}
 
 
-def _matched(agent: Agent, evaluator: Evaluator, texts: int, level: float) -> Figures | None:
+def _matched(agent: Agent, evaluator: Evaluator, texts: int, level: float) -> Metrics | None:
     """Step the temperature until self-BLEU-4 crosses `level`."""
     sweep, temperature = [], 1.0
     while 0.45 < temperature < 1.55:

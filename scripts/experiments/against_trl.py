@@ -15,9 +15,9 @@ import gymnasium as gym
 import tyro
 
 from textenv.agents import Reinforce
-from textenv.devices import resolve_device
-from textenv.loading import load_vocabulary
+from textenv.backend.devices import resolve_device
 from textenv.metrics.pretrained import TextClassifier
+from textenv.runs.loading import load_vocabulary
 from textenv.scripts.speed.machine import describe_machine
 
 PROMPTS = [f"The {thing} {verb}" for thing in ("movie", "food", "hotel", "book") for verb in ("was", "felt", "seemed")]

@@ -4,8 +4,8 @@ import tyro
 from nltk.tokenize import NLTKWordTokenizer
 
 from textenv.data import load_pairs
-from textenv.evaluation import spread
-from textenv.loading import load_estimator
+from textenv.data.corpus import spread
+from textenv.tasks.estimators import load_estimator
 
 
 def check(run: str, /, data: str = "onestop", pairs: int = 2000) -> None:

@@ -10,18 +10,20 @@ from torch.nn import functional
 
 from textenv.agents import MleSettings
 from textenv.agents.agent import Agent
-from textenv.agents.batching import Batches
-from textenv.agents.pretraining import Pretrainer
+from textenv.agents.recipes.mle import Pretrainer
+from textenv.agents.recipes.supervised import Batches
+from textenv.backend.huggingface import padded
 from textenv.data import GRAMMAR, Example, load_pairs
 from textenv.episodes import Episodes
-from textenv.networks import CausalPolicy, Levels, Readability, Regressor, Seq2SeqPolicy
-from textenv.pairs import demonstrations, requests
-from textenv.pretrained import padded
+from textenv.policies import CausalPolicy, Seq2SeqPolicy
 from textenv.scripts.speed.learning import policy_of
 from textenv.scripts.speed.plain import sample_tokens
 from textenv.scripts.speed.races import Conditions, Race
-from textenv.subwords import SubwordVocabulary
-from textenv.vocabulary import WordVocabulary
+from textenv.tasks.estimators import Readability, Regressor
+from textenv.tasks.levels import Levels
+from textenv.tasks.pairs import demonstrations, requests
+from textenv.tokenization.subwords import SubwordVocabulary
+from textenv.tokenization.vocabulary import WordVocabulary
 
 _WORDS, _BATCH, _LENGTH = 50_000, 32, 24
 _SPECIAL: Any = {"bos_token_id": 1, "eos_token_id": 1, "pad_token_id": 0}

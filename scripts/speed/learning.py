@@ -10,17 +10,18 @@ import torch
 
 from textenv.agents import GuiderMPC, MleSettings, Reinforce
 from textenv.agents.agent import Agent
-from textenv.agents.batching import Batches
 from textenv.agents.benchmark.contestants import CONTESTANTS, Entry
-from textenv.agents.pretraining import Pretrainer
+from textenv.agents.recipes.mle import Pretrainer
+from textenv.agents.recipes.supervised import Batches
+from textenv.backend.precision import Precision
 from textenv.episodes import Episodes
-from textenv.networks import GuidedPolicy, LstmPolicy, SentenceClassifier
+from textenv.networks import SentenceClassifier
 from textenv.plugins import Reward
-from textenv.precision import Precision
+from textenv.policies import GuidedPolicy, LstmPolicy
 from textenv.rewards import Discriminator, GuiderMatching, Length
 from textenv.scripts.speed.plain import PlainLstm, PlainMle, PlainReinforce, plain_controller
 from textenv.scripts.speed.races import Conditions, Race
-from textenv.vocabulary import WordVocabulary
+from textenv.tokenization.vocabulary import WordVocabulary
 
 _WIDTH, _WORDS, _LENGTH, _DROPOUT = 256, 5000, 20, 0.3
 

@@ -7,8 +7,8 @@ from statistics import median
 
 import torch
 
-from textenv.devices import resolve_device
-from textenv.products import linear
+from textenv.backend.devices import resolve_device
+from textenv.backend.linear import linear
 from textenv.scripts.speed.machine import peak_bytes
 
 Work = Callable[[], float]

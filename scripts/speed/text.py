@@ -15,7 +15,7 @@ import torch
 
 from textenv import metrics
 from textenv.agents import GenerateSettings, train_generate
-from textenv.agents.phases import Progress
+from textenv.agents.recipes.phases import Progress
 from textenv.data import GRAMMAR, load_corpus, load_pairs, load_texts
 from textenv.runs import Run
 from textenv.scripts.speed.learning import policy_of

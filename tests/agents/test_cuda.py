@@ -13,13 +13,13 @@ from textenv import agents
 from textenv.agents import GuiderMPC, MleSettings, Reinforce
 from textenv.agents.agent import Agent
 from textenv.agents.benchmark import Benchmark
-from textenv.agents.planning import Planner
-from textenv.decoding import read
+from textenv.agents.control.planning import Planner
 from textenv.episodes import Episodes
-from textenv.loading import load_policy
-from textenv.networks import Styles
+from textenv.policies.decoding import read
 from textenv.rewards import GuiderMatching
+from textenv.runs.loading import load_policy
 from textenv.scripts.main import main
+from textenv.tasks.styles import Styles
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("ignore:.*ran to max_length")]
 ID = "textenv/Generate-v0"
@@ -107,8 +107,8 @@ def test_a_replayed_plan_is_the_cpus_on_the_same_numbers(run, settings):
             tokens, state = read(policy, start, 0 * policy.prior(4))
             hidden, state = policy(tokens[:, None], state)
             now = planner.begin(start, hidden[:, 0], state)
-            for chance in numbers.to(device):
-                now, _ = advance(planner, now, 1.0, chance)
+            for rng in numbers.to(device):
+                now, _ = advance(planner, now, 1.0, rng)
         written.append(now.plans.tolist())
     assert written[0] == written[1]
 
@@ -169,7 +169,7 @@ def test_an_update_has_the_cpus_loss_and_gradient(run):
     on_cpu, on_gpu = (Reinforce(envs, run, device=device, precision="float32") for device in ("cpu", "cuda"))
     rollout = on_cpu.collector.collect(on_cpu.policy, 60, seed=0)
     moved = {name: getattr(rollout, name).to("cuda") for name in ("episodes", "actions", "latent")}
-    moved["credits"] = {name: credit.cuda() for name, credit in rollout.credits.items()}
+    moved["term_rewards"] = {name: credit.cuda() for name, credit in rollout.term_rewards.items()}
     on_cpu.loss(rollout)[0].backward()
     on_gpu.loss(replace(rollout, **moved))[0].backward()
     assert_close(on_gpu.policy.output.weight.grad.cpu(), on_cpu.policy.output.weight.grad, atol=1e-2, rtol=1e-2)

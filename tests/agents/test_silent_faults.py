@@ -17,9 +17,9 @@ from textenv.agents import GuiderMPC, Reinforce, ReinforceSettings
 from textenv.agents.sb3 import TextVecEnv
 from textenv.episodes import Episodes
 from textenv.errors import InputError
-from textenv.networks import LstmPolicy
+from textenv.policies import LstmPolicy
 from textenv.rewards import Length, Repetition, TerminalReward
-from textenv.vocabulary import WordVocabulary
+from textenv.tokenization.vocabulary import WordVocabulary
 
 ID = "textenv/Generate-v0"
 LETTERS = {"tokenizer": WordVocabulary(["a", "b", "c", "d", "e"]), "max_length": 3}
@@ -63,9 +63,9 @@ def test_one_huge_penalty_does_not_stall_learning():
 
         torch.manual_seed(0)
         agent = Reinforce(gym.make_vec(ID, 64, reward=reward, **LETTERS), small_policy(), learning_rate=0.02, seed=0)
-        figures = [agent.update().figures for _ in range(60)]
-        assert 0.4 < figures[-1]["reward_scale"] < 1
-        return fmean(each["reward"] for each in figures[-20:])
+        metrics = [agent.update().figures for _ in range(60)]
+        assert 0.4 < metrics[-1]["reward_scale"] < 1
+        return fmean(each["reward"] for each in metrics[-20:])
 
     assert shares(-100) > 0.9 * shares(0)
 
@@ -113,13 +113,13 @@ def test_a_clipping_wrapper_gives_one_objective_whether_or_not_it_clips():
 
 @pytest.mark.parametrize("wrap", [gym.vector.VectorWrapper, vector.RecordEpisodeStatistics, vector.NormalizeReward])
 def test_an_env_of_tensors_learns_under_wrappers_as_one_of_arrays_does(wrap):
-    figures, steps = [], []
+    metrics, steps = [], []
     for tensors in (False, True):
         envs = wrap(gym.make_vec(ID, 8, reward=count_a, tensors=tensors, **LETTERS))
-        figures.append(Reinforce(envs, seed=0).update().figures)
+        metrics.append(Reinforce(envs, seed=0).update().figures)
         (env := TextVecEnv(envs)).reset()
         steps.append([env.step(np.full(8, token))[:3] for token in (3, 1, 4)])
-    assert figures[0] == pytest.approx(figures[1])
+    assert metrics[0] == pytest.approx(metrics[1])
     assert_close(steps[0], steps[1])
     assert isinstance(envs.unwrapped.reset()[0], torch.Tensor)
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 import torch
 
 from textenv.agents import Reinforce
-from textenv.precision import resolve_precision
+from textenv.backend.precision import resolve_precision
 
 run, gpt2, bart = sys.argv[1:]
 for task, policy in (("Generate", run), ("Generate", gpt2), ("Simplify", bart)):

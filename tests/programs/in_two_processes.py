@@ -6,15 +6,16 @@ from pathlib import Path
 import gymnasium as gym
 import torch
 
-from textenv import agents, distributed
-from textenv.agents.collection import Rollout
-from textenv.agents.pretraining import Pretrainer
+from textenv import agents
+from textenv.agents.recipes.mle import Pretrainer
+from textenv.agents.rollouts import Rollout
+from textenv.backend import distributed
+from textenv.backend.optimization import optimizer_step
+from textenv.backend.seeding import seeded
 from textenv.data import Corpus, load_levels, load_pairs, load_styles
 from textenv.episodes import Episodes
-from textenv.networks import LstmPolicy
-from textenv.optimization import descend
+from textenv.policies import LstmPolicy
 from textenv.runs import Run
-from textenv.seeding import seeded
 
 
 def gradients(run):
@@ -27,9 +28,9 @@ def gradients(run):
         agent.policy.output.weight.data += 0.01 * torch.randn_like(agent.policy.output.weight)
         whole, policy = agent.collector.collect(agent.policy, 8, seed=0), LstmPolicy(run.vocabulary, 8, dropout=0)
     rows = torch.arange(8).chunk(distributed.size())[distributed.rank()]
-    credits = {name: credit[rows] for name, credit in whole.credits.items()}
-    mine = Rollout(whole.episodes[rows], whole.actions[rows], whole.latent[rows], credits, whole.discounts)
-    descend(torch.optim.SGD([agent.policy.output.weight], 0), agent.loss(mine)[0])
+    term_rewards = {name: credit[rows] for name, credit in whole.term_rewards.items()}
+    mine = Rollout(whole.episodes[rows], whole.actions[rows], whole.latent[rows], term_rewards, whole.discounts)
+    optimizer_step(torch.optim.SGD([agent.policy.output.weight], 0), agent.loss(mine)[0])
     real = Episodes.from_texts(run.vocabulary, whole.episodes.texts[:7])
     Pretrainer(policy, real, agents.MleSettings(), 0).update(0)
     return agent.policy.output.weight.grad, policy.output.weight.grad

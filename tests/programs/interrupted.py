@@ -5,7 +5,7 @@ import signal
 
 import torch
 
-from textenv.agents import phases
+from textenv.agents.recipes import phases
 
 
 def train(recipe, out, started, largest_file=None):

@@ -9,9 +9,10 @@ from textenv.agents import GenerateSettings, MleSettings, train_generate
 from textenv.data import load_corpus
 from textenv.episodes import Episodes
 from textenv.errors import InputError
-from textenv.networks import GuidedPolicy, SentenceClassifier
+from textenv.networks import SentenceClassifier
+from textenv.policies import GuidedPolicy
 from textenv.rewards import Bleu, Discriminator, GuiderMatching, Length, Repetition
-from textenv.vocabulary import WordVocabulary, split_words
+from textenv.tokenization.vocabulary import WordVocabulary, split_words
 
 VOCABULARY = WordVocabulary(list("abc"))
 RNG = random.Random(0)
@@ -47,7 +48,7 @@ def test_bleu_compares_a_rewrite_with_its_own_references():
     pairs = [("the feline was seated there", "a cat sat down"), ("the canine departed rapidly", "one dog ran off")]
     task = gym.make("textenv/Simplify-v0", data=pairs, reward="bleu").unwrapped.task
     episodes = Episodes.from_texts(task.vocabulary, ["a cat sat down"] * 2).rewriting([s for s, _ in pairs], 8)
-    episodes = episodes.aimed_at(torch.zeros(2))
+    episodes = episodes.with_targets(torch.zeros(2))
     assert task.reward.score(episodes).total.tolist() == [1, 0]
     with pytest.raises(InputError, match="each source's rewrites"):
         Bleu(["a cat sat down"]).score(episodes)
@@ -55,10 +56,10 @@ def test_bleu_compares_a_rewrite_with_its_own_references():
 
 @pytest.mark.parametrize("n", [1, 2, 3])
 def test_repetition_equals_searching_the_text(n):
-    for text, credits in zip(TEXTS, Repetition(n).score(EPISODES).token_rewards.tolist(), strict=True):
+    for text, term_rewards in zip(TEXTS, Repetition(n).score(EPISODES).token_rewards.tolist(), strict=True):
         words = text.split()
         grams = [tuple(words[max(0, end - n + 1) : end + 1]) for end in range(len(words))]
-        assert credits[: len(words)] == [-(gram in grams[:index]) for index, gram in enumerate(grams)]
+        assert term_rewards[: len(words)] == [-(gram in grams[:index]) for index, gram in enumerate(grams)]
 
 
 def corrupted(texts, vocabulary):

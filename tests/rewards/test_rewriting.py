@@ -10,16 +10,16 @@ from textenv.data import load_pairs, read_lines
 from textenv.data.corpus import references_by_source
 from textenv.episodes import Episodes
 from textenv.errors import InputError, RewardError
-from textenv.networks import Readability, Styles
-from textenv.networks.estimators import canonical, flesch_kincaid
 from textenv.rewards import Classifier, Content, DifficultyError, Fluency, Meaning, Sari, Style
-from textenv.subwords import SubwordVocabulary
+from textenv.tasks.estimators import Readability, canonical, flesch_kincaid
+from textenv.tasks.styles import Styles
+from textenv.tokenization.subwords import SubwordVocabulary
 
 BYTES = SubwordVocabulary.build(["a"])
 
 
 def episodes(texts, sources, targets, vocabulary=BYTES):
-    return Episodes.from_texts(vocabulary, texts).rewriting(sources, 200).aimed_at(torch.tensor(targets).float())
+    return Episodes.from_texts(vocabulary, texts).rewriting(sources, 200).with_targets(torch.tensor(targets).float())
 
 
 @pytest.mark.parametrize(("system", "expected"), [(None, 20.73), ("dress-ls", 36.59), ("access", 40.13)])

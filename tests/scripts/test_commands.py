@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from textenv.agents.phases import Progress
+from textenv.agents.recipes.phases import Progress
 from textenv.data import load_styles
 from textenv.data.grammar import is_valid
 from textenv.runs import Run
@@ -41,11 +41,11 @@ def test_train_then_resume_then_evaluate(textenv, file, tmp_path, language_model
     assert "REINFORCE 2/2" in textenv("train", "generate", "--out", out, "--resume", "--rl-steps", 2).err
     assert Run(out).record["settings"]["rl"]["baseline"] == "none"
     models = ["--language-model", language_model, "--encoder", language_model]
-    figures = json.loads(textenv("evaluate", out, "--json", "-n", 50, "--temperatures", 1, 0.5, *models).out)
-    sweep = figures["runs"][str(out)]["sweep"]
-    assert (figures["split"], [point["temperature"] for point in sweep]) == ("test", [1, 0.5])
-    assert figures["real"]["bleu_2"] > sweep[0]["bleu_2"]
-    assert figures["real"]["frechet"] < sweep[0]["frechet"]
+    metrics = json.loads(textenv("evaluate", out, "--json", "-n", 50, "--temperatures", 1, 0.5, *models).out)
+    sweep = metrics["runs"][str(out)]["sweep"]
+    assert (metrics["split"], [point["temperature"] for point in sweep]) == ("test", [1, 0.5])
+    assert metrics["real"]["bleu_2"] > sweep[0]["bleu_2"]
+    assert metrics["real"]["frechet"] < sweep[0]["frechet"]
     assert "Perplexity" in textenv("evaluate", out, "-n", 50, *models).out
 
 

@@ -11,10 +11,11 @@ from textenv.agents import GuiderMPC, Reinforce, SimplifySettings, train_generat
 from textenv.data import load_corpus, load_styles
 from textenv.episodes import Episodes
 from textenv.errors import InputError
-from textenv.networks import Levels, Readability
 from textenv.rewards import DenseReward, Length, as_reward
 from textenv.runs import Run
 from textenv.scripts.main import main
+from textenv.tasks.estimators import Readability
+from textenv.tasks.levels import Levels
 
 ID = "textenv/Generate-v0"
 
@@ -84,11 +85,11 @@ def test_a_small_corpus_is_compared_with_as_many_samples(run, files, capsys):
     flags = ["--data", "formal.txt", "--html", "r.html", "--language-model", "none", "--encoder", "none", "--json"]
     assert main(["evaluate", str(run.path), *flags, "--self-bleu", "0.001"]) == 0
     out, err = capsys.readouterr()
-    figures = json.loads(out)
-    assert figures["real"]["texts"] == figures["runs"][str(run.path)]["sweep"][0]["texts"] < 150
+    metrics = json.loads(out)
+    assert metrics["real"]["texts"] == metrics["runs"][str(run.path)]["sweep"][0]["texts"] < 150
     assert "does not reach" in err
     assert main(["evaluate", str(run.path), *flags, "-n", "400"]) == 0
-    assert f"use -n {figures['real']['texts']}" in capsys.readouterr().err
+    assert f"use -n {metrics['real']['texts']}" in capsys.readouterr().err
 
 
 def test_the_command_line_says_what_it_leaves_out_of_a_controller(run, tmp_path, capsys):

@@ -5,10 +5,10 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from textenv.networks import LstmPolicy
+from textenv.policies import LstmPolicy
 from textenv.scripts.speed import machine
 from textenv.scripts.speed.plain import PlainLstm, PlainReinforce, sample_tokens
-from textenv.vocabulary import WordVocabulary
+from textenv.tokenization.vocabulary import WordVocabulary
 
 CPU = torch.device("cpu")
 

@@ -28,7 +28,7 @@ from textenv.data.lexicon import (
     QUALITIES,
     WOMEN,
 )
-from textenv.vocabulary import split_words
+from textenv.tokenization.vocabulary import split_words
 
 TEMPLATES = {
     1: "{count} {mood} {person} {verb} a {thing} in the {place} .",

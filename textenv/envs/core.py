@@ -9,11 +9,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from textenv.envs.task import Task
 from textenv.episodes import Episodes
 from textenv.errors import InputError
 from textenv.plugins import Chunk, Scores
-from textenv.plugins.stepping import Ledger
+from textenv.plugins.stepping import StepRewards
+from textenv.tasks.base import Task
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Core:
         for plugin in task.reward.plugins:
             plugin.prepare(vocabulary, task.device)  # So that a plug-in that refuses this env does so at once.
         with torch.no_grad():
-            self._ledger = Ledger(task.reward, self._running)
+            self._rewards = StepRewards(task.reward, self._running)
 
     @torch.no_grad()
     def restart(self, rows: np.ndarray, fresh: Episodes) -> None:
@@ -60,7 +60,7 @@ class Core:
         for running, new in zip(self._running.tensors, fresh.tensors, strict=True):
             running.index_copy_(0, index, new)
         self.live = self.live.index_fill(0, index, True)
-        self._ledger.restart(index, fresh)
+        self._rewards.restart(index, fresh)
 
     @torch.no_grad()
     def step(self, actions: object) -> tuple[Tensor, Endings | None]:
@@ -70,15 +70,15 @@ class Core:
         tokens = torch.where(live.unsqueeze(1), chosen.unsqueeze(1), running.ids.gather(1, columns))
         running.ids.scatter_(1, columns, tokens)
         self.live = live & (chosen != self.task.vocabulary.eos_id) & (running.lengths.add_(live) < width)
-        if self._ledger.dense:
-            rewards = torch.where(self.live, self._ledger.pay(Chunk(self.episodes(), tokens, columns)), 0.0)
+        if self._rewards.dense:
+            rewards = torch.where(self.live, self._rewards.pay(Chunk(self.episodes(), tokens, columns)), 0.0)
         else:
             rewards = torch.zeros_like(live, dtype=torch.float32)
         if self.live.equal(live):
             return rewards, None
         rows = torch.nonzero(live ^ self.live)[:, 0]
         finished = running[rows]
-        scores = self._ledger.settle(rows, finished)
+        scores = self._rewards.settle(rows, finished)
         rewards.index_copy_(0, rows, scores.step_rewards.gather(1, finished.lengths[:, None] - 1)[:, 0])
         return rewards, Endings(rows, finished, scores)
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from textenv.envs.task import Task
 from textenv.episodes import Episodes
+from textenv.tasks.base import Task
 
 _AHEAD = 64
 
 
-class Draws:
+class PromptSampler:
     """Each env has its own generator, and gets what a single env would. Drawing ahead saves a call for each episode."""
 
     def __init__(self, task: Task, size: int) -> None:
@@ -20,12 +20,12 @@ class Draws:
         if self._rngs:
             self._rngs[row], self._used[row] = np.random.default_rng(seed), _AHEAD
 
-    def beginnings(self, rows: np.ndarray) -> Episodes:
+    def starts(self, rows: np.ndarray) -> Episodes:
         """The next episode of each env in `rows`."""
         if not self._rngs:
-            return self._task.beginnings(np.zeros_like(rows))
+            return self._task.starts(np.zeros_like(rows))
         for row in rows[self._used[rows] == _AHEAD].tolist():
             self._choices[row], self._used[row] = self._task.draw(self._rngs[row], _AHEAD), 0
         used = self._used[rows]
         self._used[rows] = used + 1
-        return self._task.beginnings(self._choices[rows, used])
+        return self._task.starts(self._choices[rows, used])

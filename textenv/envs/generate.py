@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
+from textenv.backend.devices import resolve_device
 from textenv.data import GRAMMAR, Data, load_corpus
-from textenv.devices import resolve_device
 from textenv.envs.single import TextEnv
-from textenv.envs.task import Task, checked_length, fitting_length, listed
 from textenv.envs.vector import TextVectorEnv
 from textenv.episodes import Episodes
-from textenv.loading import load_vocabulary, run_of
 from textenv.plugins import RewardLike, as_reward, parse_reward
-from textenv.rows import Rows
-from textenv.vocabulary import WordVocabulary
+from textenv.runs.loading import load_vocabulary, run_of
+from textenv.tasks.base import Task, checked_length, fitting_length, listed
+from textenv.tokenization.rows import Rows
+from textenv.tokenization.vocabulary import WordVocabulary
 
 _LENGTH_WITHOUT_DATA = 32
 
@@ -56,9 +56,9 @@ def generation_task(
         reward = "repetition" if corpus is None else "validity" if corpus.source == GRAMMAR else "bleu"
     reward = parse_reward(reward, run=run, data=texts) if isinstance(reward, str) else as_reward(reward)
     prompts = listed(prompts or [""], "prompts")
-    beginnings = Episodes.from_prompts(vocabulary, prompts, max_length).to(resolve_device(device))
+    starts = Episodes.from_prompts(vocabulary, prompts, max_length).to(resolve_device(device))
     vocabulary.warn_of_unknown(prompts)
-    return Task(vocabulary, reward, max_length, beginnings, texts)
+    return Task(vocabulary, reward, max_length, starts, texts)
 
 
 class GenerateEnv(TextEnv):

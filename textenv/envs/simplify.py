@@ -3,14 +3,14 @@
 from typing import Any
 
 from textenv.data import load_pairs
-from textenv.envs.rewriting import Rewriting
 from textenv.envs.single import TextEnv
-from textenv.envs.task import Task
 from textenv.envs.vector import TextVectorEnv
-from textenv.loading import load_estimator
-from textenv.networks import Estimator, Levels
-from textenv.pairs import check_scale, default_estimator, levelled
 from textenv.runs import RunLike
+from textenv.tasks.base import Task
+from textenv.tasks.estimators import Estimator, load_estimator
+from textenv.tasks.levels import Levels
+from textenv.tasks.pairs import check_scale, default_estimator, levelled
+from textenv.tasks.rewriting import Rewriting
 
 
 def simplification_task(

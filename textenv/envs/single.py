@@ -9,7 +9,7 @@ from gymnasium.error import ResetNeeded
 
 from textenv.envs.core import Core, observation_row
 from textenv.envs.rendering import RENDER_MODES, checked_render_mode, render
-from textenv.envs.task import Task
+from textenv.tasks.base import Task
 
 _ONLY_ROW = np.zeros(1, np.int64)
 
@@ -30,7 +30,7 @@ class TextEnv(gymnasium.Env[Any, np.int64]):
         super().reset(seed=seed)
         task = self.task
         if (fresh := task.posed(options, 1) if options else None) is None:
-            fresh = task.beginnings([task.draw(self.np_random)]) if task.draws else task.prompts
+            fresh = task.starts([task.draw(self.np_random)]) if task.draws else task.prompts
         self._core.restart(_ONLY_ROW, fresh)
         return observation_row(self._core.observations(), 0), {}
 

@@ -4,13 +4,13 @@ from typing import Any
 
 from textenv.data import load_styles
 from textenv.data.examples import style_names
-from textenv.envs.rewriting import Rewriting
 from textenv.envs.single import TextEnv
-from textenv.envs.task import Task
 from textenv.envs.vector import TextVectorEnv
 from textenv.errors import require
-from textenv.networks import Styles
-from textenv.pairs import in_other_styles
+from textenv.tasks.base import Task
+from textenv.tasks.pairs import in_other_styles
+from textenv.tasks.rewriting import Rewriting
+from textenv.tasks.styles import Styles
 
 
 def transfer_task(**keywords: Any) -> Task:

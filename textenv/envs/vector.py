@@ -10,11 +10,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from textenv.envs.core import Core, arrays, observation_row
-from textenv.envs.draws import Draws
+from textenv.envs.draws import PromptSampler
 from textenv.envs.rendering import checked_render_mode, render
 from textenv.envs.single import TextEnv
-from textenv.envs.task import Task
 from textenv.errors import require
+from textenv.tasks.base import Task
 
 
 class TextVectorEnv(VectorEnv):
@@ -44,7 +44,7 @@ class TextVectorEnv(VectorEnv):
         self.single_action_space, self.single_observation_space = self._core.action_space, self._core.observation_space
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self._draws = Draws(task, num_envs)
+        self._sampler = PromptSampler(task, num_envs)
         self._started, self.tensors = False, tensors
 
     def reset(
@@ -57,7 +57,7 @@ class TextVectorEnv(VectorEnv):
         rows, fresh = np.flatnonzero(mask), self.task.posed(options, self.num_envs)
         if seed is not None:
             self._seed(seed, rows)
-        self._core.restart(rows, self._draws.beginnings(rows) if fresh is None else fresh[torch.from_numpy(rows)])
+        self._core.restart(rows, self._sampler.starts(rows) if fresh is None else fresh[torch.from_numpy(rows)])
         self._started = True
         return self._core.episodes().observations() if self.tensors else self._core.observations(), {}
 
@@ -82,7 +82,7 @@ class TextVectorEnv(VectorEnv):
         if self.render_mode == "human":
             self.render()
         if len(waiting):
-            core.restart(waiting, self._draws.beginnings(waiting))
+            core.restart(waiting, self._sampler.starts(waiting))
         if self.tensors:
             ended = torch.as_tensor(terminated, device=rewards.device)
             return core.episodes().observations(), rewards, ended, torch.zeros_like(ended), info
@@ -102,7 +102,7 @@ class TextVectorEnv(VectorEnv):
         super().reset(seed=seeds[0])
         for row in rows.tolist():
             if (own := seeds[row]) is not None:
-                self._draws.seed(row, own)
+                self._sampler.seed(row, own)
 
 
 def _spread(info: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:

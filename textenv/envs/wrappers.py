@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from textenv.envs.single import TextEnv
-from textenv.envs.task import Task
 from textenv.envs.vector import TextVectorEnv
 from textenv.episodes import Episodes
 from textenv.errors import InputError
 from textenv.plugins import Reward, TerminalReward
+from textenv.tasks.base import Task
 
 AnyEnv = gymnasium.Env[Any, Any] | VectorEnv
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from textenv.data.corpus import letters_and_digits
 from textenv.errors import require
-from textenv.vocabulary import space_characters
+from textenv.tokenization.vocabulary import space_characters
 
 _WORD = re.compile(r"[^\W_]+")
 

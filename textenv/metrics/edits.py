@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textenv.errors import require
-from textenv.vocabulary import space_characters
+from textenv.tokenization.vocabulary import space_characters
 
 _ORDERS = range(1, 5)
 Counts = Counter[tuple[str, ...]]

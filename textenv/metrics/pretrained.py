@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from textenv import pretrained
+from textenv.backend import huggingface
+from textenv.backend.huggingface import ModelName
+from textenv.backend.softmax import PickedLogSoftmax
 from textenv.errors import require
-from textenv.layers import PickedLogSoftmax
-from textenv.pretrained import ModelName
 
 LANGUAGE_MODEL = "openai-community/gpt2"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -20,14 +20,14 @@ SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 class _TextModel(nn.Module):
     def __init__(self, kind: str, name: ModelName, device: torch.device | str) -> None:
         super().__init__()
-        self._tokenizer, self._model = pretrained.load("AutoTokenizer", name), pretrained.load_model(kind, name)
+        self._tokenizer, self._model = huggingface.load("AutoTokenizer", name), huggingface.load_model(kind, name)
         self.to(device)
 
     @torch.no_grad()
     def forward(self, texts: Sequence[str]) -> np.ndarray:
         """A row for each text. Each different text is read once."""
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-        batches = list(pretrained.batches(self._encode(list(places)), self._model))
+        batches = list(huggingface.batches(self._encode(list(places)), self._model))
         rows = torch.cat([self._read(ids, mask) for _, ids, mask in batches]).numpy(force=True)
         return rows[np.argsort([place for batch in batches for place in batch[0]])][[places[text] for text in texts]]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from textenv.vocabulary import space_characters
+from textenv.tokenization.vocabulary import space_characters
 
 
 def tokenize(texts: Iterable[str]) -> list[list[str]]:

@@ -1,16 +1,18 @@
 """Policies, and the networks behind the learned rewards."""
 
-from textenv.networks.causal import CausalPolicy
-from textenv.networks.discriminator import SentenceClassifier
-from textenv.networks.estimators import Estimator, Readability, Regressor
-from textenv.networks.goals import Goal, Levels, Styles
-from textenv.networks.guided import GuidedPolicy
+from textenv.networks.classifier import SentenceClassifier
+from textenv.networks.goal import Goal
 from textenv.networks.guider import Guider
-from textenv.networks.lstm import LstmPolicy
-from textenv.networks.policy import Policy
-from textenv.networks.rewriter import GuidedRewriter
-from textenv.networks.seq2seq import Seq2SeqPolicy
 from textenv.networks.value import PrefixValue
+from textenv.policies.base import Policy
+from textenv.policies.causal import CausalPolicy
+from textenv.policies.guided import GuidedPolicy
+from textenv.policies.lstm import LstmPolicy
+from textenv.policies.rewriter import GuidedRewriter
+from textenv.policies.seq2seq import Seq2SeqPolicy
+from textenv.tasks.estimators import Estimator, Readability, Regressor
+from textenv.tasks.levels import Levels
+from textenv.tasks.styles import Styles
 
 __all__ = [
     "CausalPolicy",

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from textenv import distributed
-from textenv.layers import Linear, windows
-from textenv.products import linear
+from textenv.backend import distributed
+from textenv.backend.linear import Linear, linear
+from textenv.networks.layers import windows
 from textenv.states import State
-from textenv.vocabulary import Vocabulary
+from textenv.tokenization.vocabulary import Vocabulary
 
 _WINDOW = 3
 _MOMENTUM = 0.02

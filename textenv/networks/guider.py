@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from textenv.backend.linear import Linear
 from textenv.episodes import Episodes
-from textenv.layers import Linear, Recurrence
 from textenv.networks.encoder import PrefixEncoder
-from textenv.networks.goals import Goal
+from textenv.networks.goal import Goal
+from textenv.networks.layers import Recurrence
 from textenv.states import State
-from textenv.vocabulary import Vocabulary
+from textenv.tokenization.vocabulary import Vocabulary
 
 _POSITIONS = 128
 _PRIOR_SENTENCES = 5

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from textenv.episodes import Episodes
-from textenv.layers import Recurrence
+from textenv.networks.layers import Recurrence
 from textenv.states import State
-from textenv.vocabulary import Vocabulary
+from textenv.tokenization.vocabulary import Vocabulary
 
 
 class PrefixValue(nn.Module):

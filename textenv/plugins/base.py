@@ -21,7 +21,7 @@ from textenv.episodes import Episodes
 from textenv.errors import InputError, RewardError, require
 from textenv.plugins.terms import Scores, Term
 from textenv.states import State
-from textenv.vocabulary import Vocabulary
+from textenv.tokenization.vocabulary import Vocabulary
 
 MAX_TERMS = 64
 _PACKAGE = Path(__file__).parents[1]
@@ -251,7 +251,7 @@ class DenseReward(Plugin):
     def values(self, episodes: Episodes) -> Tensor:
         def compute(rows: Tensor, bucket: Episodes) -> Tensor:
             whole = episodes[rows]
-            return self.checked_advance(Chunk.head(whole, bucket.width), self.checked_start(whole))[0]
+            return self.checked_advance(Chunk.head(whole, bucket.seq_len), self.checked_start(whole))[0]
 
         return episodes.per_token(compute)
 

@@ -9,7 +9,7 @@ from textenv.plugins.terms import Scores, Values
 from textenv.states import State, advance_ragged, put_rows
 
 
-class Ledger:
+class StepRewards:
     """Pays a batch of running episodes. It carries the dense plug-ins' states, and what they have given so far."""
 
     def __init__(self, reward: Reward, episodes: Episodes) -> None:

@@ -69,35 +69,35 @@ class Scores:
         missing: By term name, (B,) true where a terminal plug-in returned None. The term's credit is 0 there.
     """
 
-    credits: dict[str, Tensor]
+    term_rewards: dict[str, Tensor]
     discounts: dict[str, float]
     step_rewards: Tensor
     missing: dict[str, Tensor]
 
     @classmethod
     def combine(cls, terms: Mapping[str, Term], values: Values, episodes: Episodes) -> "Scores":
-        credits = {name: term.credit(values, episodes) for name, term in terms.items()}
+        term_rewards = {name: term.credit(values, episodes) for name, term in terms.items()}
         held = {name for name, term in terms.items() if term.deferred and term.dense}
-        paid = [episodes.last * credits[n].sum(1, keepdim=True) if n in held else credits[n] for n in terms]
+        paid = [episodes.last * term_rewards[n].sum(1, keepdim=True) if n in held else term_rewards[n] for n in terms]
         missing = {name: term.missing(values) for name, term in terms.items() if term.deferred}
-        return cls(credits, {name: term.discount for name, term in terms.items()}, sum(paid[1:], paid[0]), missing)
+        return cls(term_rewards, {name: term.discount for name, term in terms.items()}, sum(paid[1:], paid[0]), missing)
 
     @property
     def scored(self) -> Tensor:
         """(B,) false where every term is missing, so that the episode has no reward to learn from."""
-        if len(self.missing) < len(self.credits):
+        if len(self.missing) < len(self.term_rewards):
             return torch.ones_like(self.step_rewards[:, 0], dtype=torch.bool)
         return ~reduce(torch.logical_and, self.missing.values())
 
     @property
     def token_rewards(self) -> Tensor:
         """(B, T) each token's credit from all terms."""
-        return reduce(torch.add, self.credits.values())
+        return reduce(torch.add, self.term_rewards.values())
 
     @property
     def terms(self) -> dict[str, Tensor]:
         """By term name, its (B,) total over each episode."""
-        return {name: credit.sum(1) for name, credit in self.credits.items()}
+        return {name: credit.sum(1) for name, credit in self.term_rewards.items()}
 
     @property
     def total(self) -> Tensor:

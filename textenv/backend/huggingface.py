@@ -1,0 +1,88 @@
+"""Loading Hugging Face models, by name or from a folder. None of a model's own code is ever run."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from os import PathLike, fspath
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from textenv.backend.linear import Linear, TransposedLinear
+from textenv.errors import InputError
+
+ModelName = str | PathLike[str]
+_TOKENS_PER_BATCH = 1024
+_OPTIONS = {"dtype": torch.float32, "attn_implementation": "eager"}
+"""On sentences, plain attention is several times as fast as a CPU's fused kernel."""
+
+
+def load(kind: str, name: ModelName, **keywords: Any) -> Any:
+    """`from_pretrained` of the transformers class called `kind`."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # Or it lists the weights of each head that is not wanted.
+    try:
+        return getattr(transformers, kind).from_pretrained(fspath(name), trust_remote_code=False, **keywords)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot load the model {name}. With no network, give a folder that holds it.") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def load_model(kind: str, name: ModelName) -> Any:
+    return _accelerated(load(kind, name, **_OPTIONS)).eval()
+
+
+def build_model(kind: str, config: dict[str, Any]) -> Any:
+    """A model with random weights, from what `config_of` gave."""
+    import transformers
+
+    settings = transformers.AutoConfig.for_model(**config)
+    return _accelerated(getattr(transformers, kind).from_config(settings, trust_remote_code=False, **_OPTIONS))
+
+
+def view(model: nn.Module) -> Any:
+    """A model on the same weights in memory. Casting, moving or freezing it leaves `model` as it is."""
+    shared = {id(weight): nn.Parameter(weight.data, weight.requires_grad) for weight in model.parameters()}
+    return deepcopy(model, shared)
+
+
+def config_of(model: Any) -> dict[str, Any]:
+    return {key: value for key, value in model.config.to_dict().items() if key not in ("_name_or_path", "auto_map")}
+
+
+def window_of(model: Any) -> int:
+    """The most tokens that `model` reads. Some number their positions from 2."""
+    return getattr(model.config, "max_position_embeddings", 2**16) - 2
+
+
+def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
+    """(B, T) ids, and a mask that is true where they are not padding."""
+    ids = nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=-1).to(device)
+    return ids.clamp(min=0), ids >= 0
+
+
+def batches(rows: Sequence[Sequence[int]], model: Any) -> Iterator[tuple[list[int], Tensor, Tensor]]:
+    """Rows of like length, cut to the model's window: their places in `rows`, their padded ids and their mask."""
+    order, window = sorted(range(len(rows)), key=lambda place: -len(rows[place])), window_of(model)
+    tokens = _TOKENS_PER_BATCH * (1 if model.device.type == "cpu" else 8)
+    while order:
+        count = min(max(1, tokens // len(rows[order[0]])), max(16, len(rows) // 4))
+        places, order = order[:count], order[count:]
+        yield places, *padded([rows[place][:window] for place in places], model.device)
+
+
+def _accelerated(model: Any) -> Any:
+    """The same weights under the same names, multiplied by `products.linear`."""
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = Linear
+        elif type(module).__name__ == "NewGELUActivation":  # The same function, in one kernel and not eight.
+            module.__class__, module.approximate = nn.GELU, "tanh"
+        elif type(module).__name__ == "Conv1D":
+            module.__class__ = TransposedLinear
+            module.weight.data = module.weight.data.T.contiguous().T
+    return model

@@ -1,0 +1,202 @@
+"""What every policy offers to the decoding loop and to the learners."""
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from textenv.backend.graphs import Replayer
+from textenv.backend.linear import cached_weights
+from textenv.backend.precision import Precision, autocast
+from textenv.backend.seeding import seeded
+from textenv.backend.softmax import PickedLogSoftmax
+from textenv.episodes import Episodes
+from textenv.errors import require
+from textenv.networks.goal import Goal
+from textenv.states import State
+from textenv.tokenization.vocabulary import Vocabulary
+
+_ROWS_PER_PROJECTION, _LOGITS_PER_PROJECTION = 384, 6_000_000
+"""On a CPU, more would fall out of the cache, and take fresh pages from the system each time."""
+_LOGITS_HELD = 2**27
+"""A batch with more logits than this keeps none for the backward pass, which works them out again part by part."""
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """How well a policy explains some real text.
+
+    Attributes:
+        nll: Negative log-likelihood in nats, summed over the batch. With a latent, an upper bound on it.
+        tokens: How many tokens that covers: end tokens are counted, and words outside the vocabulary are not.
+        auxiliary: Further losses that the policy's parts train on, by name, summed over the batch.
+    """
+
+    nll: Tensor
+    tokens: Tensor
+    auxiliary: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Policy(nn.Module, ABC):
+    """A distribution over the next token, given the tokens so far and a latent that is drawn once for each episode.
+
+    Attributes:
+        config: The keywords that build this network again, for saving it.
+        hidden_size: The size of the vector that a token is predicted from.
+        latent_size: 0 if it has no latent.
+        latent_scale: What the latents that it draws are multiplied by. It is not saved.
+        precision: What it computes with. `"auto"` is float32 until an agent settles it. It is not saved.
+        goal: What its targets mean, if it rewrites sources.
+        pretrained: Whether it began as a pre-trained model, which needs fewer and smaller steps.
+        caches: Whether its state holds every token so far, and is therefore dear to copy.
+        graphs: Whether to replay decoding and planning as CUDA graphs, where that can be done: see `replays`.
+        episodes_per_batch: How many texts to write at a time on a CPU.
+    """
+
+    config: dict[str, Any]
+    hidden_size: int
+    latent_size = 0
+    latent_scale = 1.0
+    precision: Precision = "auto"
+    pretrained = caches = graphs = False
+    episodes_per_batch = 2048
+    goal: Goal | None
+    special: Tensor
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.vocabulary, self.goal, self.replayer = vocabulary, None, Replayer()
+        self.register_buffer("special", special_mask(vocabulary), persistent=False)
+
+    @abstractmethod
+    def start(self, latent: Tensor) -> State:
+        """(B, latent_size) → the state before any token."""
+
+    def begin(self, episodes: Episodes, latent: Tensor) -> State:
+        """The state before any token of `episodes`. A policy that rewrites reads their sources and targets here."""
+        return self.start(latent)
+
+    @abstractmethod
+    def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
+        """(B, L) tokens → (B, L, width) from which the token after each is predicted, and the state after them all."""
+
+    @abstractmethod
+    def logits(self, hidden: Tensor) -> Tensor:
+        """(N, width) → (N, V), with −∞ at the special ids. Any of those that come last may be left off."""
+
+    def all_logits(self, hidden: Tensor) -> Tensor:
+        """The same in float32, with none left off."""
+        logits = self.logits(hidden).float()
+        missing = len(self.special) - logits.shape[-1]
+        return torch.constant_pad_nd(logits, (0, missing), -torch.inf) if missing else logits
+
+    def calibrate(self, train: Episodes, validation: Episodes) -> None:
+        """Measure whatever the policy needs of real text once pre-training is over."""
+
+    def freeze_for_rl(self) -> None:
+        """Stop training the parts that a policy gradient would spoil."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.special.device
+
+    @property
+    def window(self) -> int:
+        """The longest episode that it can write."""
+        return sys.maxsize
+
+    @property
+    def replays(self) -> bool:
+        """A graph needs fixed shapes, so a state that grows has none, and finished rows stay in the batch."""
+        return self.graphs and not self.caches and not self.special.is_cpu
+
+    @property
+    def rows_per_projection(self) -> int:
+        """The most tokens to project onto the vocabulary at a time."""
+        special = self.special
+        if special.is_cpu:
+            return min(_ROWS_PER_PROJECTION, 1 + _LOGITS_PER_PROJECTION // special.shape[0])
+        return _LOGITS_HELD // special.shape[0]
+
+    def projections(self, rows: Tensor) -> tuple[Tensor, ...]:
+        """`rows` in even parts of at most that many."""
+        return rows.tensor_split(max(1, math.ceil(len(rows) / self.rows_per_projection)))
+
+    def check_episodes(self, episodes: Episodes) -> None:
+        """Refuse episodes of a kind that this policy cannot write."""
+        rewrites = "This policy rewrites a source. Give it one, or use it in Simplify-v0 or Transfer-v0."
+        require(episodes.sources is not None or not self.goal, rewrites)
+        require(episodes.sources is None or self.goal, "This policy writes from nothing, and cannot rewrite a source.")
+        require(episodes.seq_len <= self.window, f"This model writes at most {self.window} tokens. Lower max_length.")
+
+    def autocast(self) -> torch.autocast:
+        """The context that gives this policy its `precision`."""
+        return autocast(self.precision, self.device)
+
+    def prior(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        """(count, latent_size) latents to write from."""
+        return torch.empty(count, 0, device=self.device)
+
+    def inputs(self, ids: Tensor) -> Tensor:
+        """(B, T) → (B, T + 1): `ids` after the token that starts every text."""
+        return functional.pad(ids, (1, 0), value=self.vocabulary.eos_id)
+
+    def log_probs(self, episodes: Episodes, latent: Tensor, actions: Tensor | None = None) -> Tensor:
+        """(B, T) the log-probability of each written token, or of `actions` in its place, and 0 elsewhere."""
+        targets = episodes.ids if actions is None else actions
+
+        def compute(rows: Tensor, bucket: Episodes) -> Tensor:
+            hidden, _ = self(self.inputs(bucket.ids)[:, :-1], self.begin(bucket, latent[rows]))
+            return self._log_probs(hidden, targets[rows, : bucket.seq_len], self.scored(bucket))
+
+        with self.autocast(), cached_weights():
+            return episodes.per_token(compute)
+
+    def scored(self, episodes: Episodes) -> Tensor:
+        """(B, T) true at the written tokens that are in the vocabulary."""
+        return episodes.written & ~self.special[episodes.ids]
+
+    def likelihood(self, episodes: Episodes) -> Likelihood:
+        """Equation 1 on real text."""
+        return Likelihood(-self.log_probs(episodes, self.prior(len(episodes))).sum(), self.scored(episodes).sum())
+
+    @torch.no_grad()
+    def held_out_nll(self, episodes: Episodes) -> float:
+        """Nats per token, without dropout and the same on every call. With a latent it is an upper bound."""
+        training = self.training
+        self.eval()
+        with seeded(0):
+            parts = [self.likelihood(bucket.to(self.device)) for _, bucket in episodes.to("cpu").buckets()]
+        self.train(training)
+        return float(sum(part.nll for part in parts) / sum(part.tokens for part in parts))
+
+    def _log_probs(self, hidden: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+        """Only the tokens in `mask` are projected onto the vocabulary, which is most of a policy's work."""
+        places = torch.nonzero(mask.flatten())[:, 0]
+        hidden, targets = hidden.flatten(0, 1).index_select(0, places), targets.flatten()[places]
+        many = len(places) * len(self.special) > _LOGITS_HELD
+        pick = partial(checkpoint, self._pick, use_reentrant=False) if many else self._pick
+        picked = torch.cat(list(map(pick, self.projections(hidden), self.projections(targets))))
+        return picked.new_zeros(mask.numel()).index_copy(0, places, picked).view_as(mask)
+
+    def _pick(self, hidden: Tensor, ids: Tensor) -> Tensor:
+        return PickedLogSoftmax.apply(self.logits(hidden), ids)
+
+    def _apply(self, *arguments: Any, **keywords: Any) -> Self:
+        """`to` and its kin move the weights that a graph would go on reading. An LSTM's move even within a device."""
+        self.replayer = Replayer()
+        return super()._apply(*arguments, **keywords)
+
+
+def special_mask(vocabulary: Vocabulary) -> Tensor:
+    """(V,) true at the ids that no policy may write."""
+    mask = torch.zeros(len(vocabulary), dtype=torch.bool)
+    mask[list(vocabulary.special_ids)] = True
+    return mask

@@ -1,0 +1,115 @@
+"""The one loop that turns a policy into text."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from textenv.backend.linear import cached_weights
+from textenv.episodes import Episodes
+from textenv.errors import require
+from textenv.policies import Policy
+from textenv.policies.sampling import Rng, draw, uniforms
+from textenv.states import State, advance_ragged, take_rows
+
+STEPS_BETWEEN_SYNCS = 8
+"""Asking a GPU which rows have finished means waiting for it, so that is done only this often."""
+
+
+def generate(
+    policy: Policy,
+    prompts: Sequence[str],
+    max_length: int,
+    *,
+    temperature: float = 1.0,
+    generator: torch.Generator | None = None,
+) -> Episodes:
+    """One episode for each prompt, any number of them. An empty prompt starts from nothing."""
+    require(prompts, "Ask for one text or more.")
+    return complete(policy, Episodes.from_prompts(policy.vocabulary, prompts, max_length), temperature, generator)
+
+
+@cached_weights()
+def complete(
+    policy: Policy, start: Episodes, temperature: float = 1.0, generator: torch.Generator | None = None
+) -> Episodes:
+    """Finish any number of episodes, a batch at a time."""
+    policy.check_episodes(start)
+
+    def finish(batch: Episodes) -> Episodes:
+        tokens, state = read(policy, batch, policy.prior(len(batch), generator) * (temperature > 0))
+        return decode(policy, batch, tokens, state, temperature=temperature, rng=generator)
+
+    return in_batches(finish, start, policy.episodes_per_batch, policy.device)
+
+
+def in_batches(finish: Callable[[Episodes], Episodes], start: Episodes, size: int, device: torch.device) -> Episodes:
+    """`finish` on batches of `size`, or more on a GPU. Sources of like length go together, and so end together."""
+    keys = torch.zeros(len(start)) if start.sources is None else start.source_lengths
+    order = keys.cpu().argsort(stable=True)
+    batches = order.split(size if device.type == "cpu" else 4 * size)
+    return Episodes.join([finish(start[rows].to(device)) for rows in batches])[order.argsort()]
+
+
+@torch.no_grad()
+@cached_weights()
+def decode(
+    policy: Policy,
+    start: Episodes,
+    tokens: Tensor,
+    state: State,
+    steps: int | None = None,
+    forced: Tensor | None = None,
+    temperature: float = 1.0,
+    rng: Rng = None,
+) -> Episodes:
+    """Write each row of `start` on until its end token, its last column or `steps` tokens (equations 2, 3 and 6).
+
+    `tokens` and `state` are what `read` gives for `start`. Where `forced`, (B, steps), holds a token and not padding,
+    that token is written. Finished rows leave the batch, unless `rng` is the (steps, B, 1, 2) numbers themselves.
+    """
+    vocabulary, given = policy.vocabulary, isinstance(rng, Tensor)
+    written = start.ids.new_full((len(start), start.seq_len if steps is None else steps), vocabulary.eos_id)
+    rows, room = torch.arange(len(start), device=start.device), start.room
+    for step in range(written.shape[1]):
+        numbers = rng[step] if isinstance(rng, Tensor) else rng
+        tokens, state = next_tokens(policy, tokens, state, temperature, numbers)
+        if forced is not None:
+            tokens = tokens.where(forced[rows, step] == vocabulary.pad_id, forced[rows, step])
+        written[:, step].index_copy_(0, rows, tokens)
+        room = room.masked_fill(tokens == vocabulary.eos_id, 0)
+        if not given and (tokens.is_cpu or (step + 1) % STEPS_BETWEEN_SYNCS == 0):
+            if not (count := len(going := torch.nonzero(room > step + 1)[:, 0])):
+                break
+            if count < len(rows) - policy.caches * len(rows) // 8 and not policy.replays:
+                rows, room, tokens, *rest = take_rows((rows, room, tokens, *state), going)
+                state = tuple(rest)
+    return start.extended(written)
+
+
+@torch.no_grad()
+def read(policy: Policy, episodes: Episodes, latent: Tensor) -> tuple[Tensor, State]:
+    """Catch up with `episodes`: each row's newest token, (B,), and the policy's state just before it."""
+    inputs = policy.inputs(episodes.ids)
+    state = advance_ragged(
+        policy.begin(episodes, latent),
+        episodes.lengths,
+        lambda rows, length, part: policy(inputs[rows, :length], part)[1],
+    )
+    return inputs.gather(1, episodes.lengths[:, None])[:, 0], state
+
+
+def next_tokens(policy: Policy, tokens: Tensor, state: State, temperature: float, rng: Rng) -> tuple[Tensor, State]:
+    """Feed each row its newest token, (B,), and choose the one after."""
+    if policy.replays and not isinstance(rng, Tensor):
+        numbers = uniforms(rng, tokens.device, len(tokens), 1)
+        return policy.replayer(next_tokens, policy, tokens, state, temperature, numbers)
+    hidden, state = policy(tokens[:, None], state)
+    return choose(policy, hidden[:, 0], temperature, rng)[:, 0], state
+
+
+def choose(policy: Policy, hidden: Tensor, temperature: float, rng: Rng, count: int = 1) -> Tensor:
+    """(B, width) → (B, count) tokens."""
+    if len(hidden) <= policy.rows_per_projection or isinstance(rng, Tensor):
+        return draw(policy.logits(hidden), temperature, rng, count)
+    return torch.cat([choose(policy, part, temperature, rng, count) for part in policy.projections(hidden)])

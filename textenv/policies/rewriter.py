@@ -1,0 +1,105 @@
+"""The guided LSTM started from a source: the guider paper's conditional generation and its style transfer."""
+
+import torch
+from torch import Tensor, nn
+
+from textenv.episodes import Episodes
+from textenv.networks.goal import Goal
+from textenv.networks.guider import Guider
+from textenv.networks.layers import Recurrence
+from textenv.policies.base import Likelihood
+from textenv.policies.guided import plan_ahead_gate
+from textenv.policies.lstm import LstmPolicy
+from textenv.states import State
+from textenv.tasks.styles import Styles
+from textenv.tokenization.vocabulary import Vocabulary
+
+
+class GuidedRewriter(LstmPolicy):
+    """An LSTM that writes from the source's code s_0(X), gated by a guider that is told the target (equations 9, 10).
+
+    A level's guider starts from the code as well. A style's starts from the label alone, and so chooses nothing else.
+    With `guided` false there is no guider, and the target is added to the code.
+
+    The state is the code, the decoder's and the guider's.
+    """
+
+    goal: Goal
+
+    def __init__(
+        self, vocabulary: Vocabulary, goal: Goal, width: int = 256, dropout: float = 0.1, guided: bool = True
+    ) -> None:
+        super().__init__(vocabulary, width, dropout)
+        self.config |= {"goal": goal, "guided": guided}
+        self.goal, self.guided = goal, guided
+        self.encoder, self.initial = Recurrence(width, width), nn.Linear(width, 2 * width)
+        if guided:
+            features, code = (width + 1) // 2, 0 if isinstance(goal, Styles) else width
+            self.guider, self.gate = Guider(vocabulary, features, code, 4, goal.size), plan_ahead_gate(features, width)
+        else:
+            self.label = nn.Linear(goal.size, width)
+
+    def encode(self, episodes: Episodes) -> Tensor:
+        """(B, width) s_0(X). The source is read backwards, so that its first words are the freshest."""
+        sources = episodes.source_ids
+        last = episodes.source_lengths[:, None] - 1
+        backwards = sources.gather(1, (last - torch.arange(int(last.max()) + 1, device=last.device)).clamp(min=0))
+        outputs, _ = self.encoder(self.dropout(self.embed(backwards)), super().start(last.float()))
+        return outputs.take_along_dim(last[..., None], dim=1)[:, 0].float()
+
+    def start(self, latent: Tensor) -> State:
+        return self.start_from(
+            latent.new_zeros(len(latent), self.hidden_size), latent.new_zeros(len(latent), self.goal.size)
+        )
+
+    def begin(self, episodes: Episodes, latent: Tensor) -> State:
+        return self.start_from(self.encode(episodes), self.goal.features(episodes))
+
+    def start_from(self, code: Tensor, label: Tensor) -> State:
+        if not self.guided:
+            code = code + self.label(label)
+        guider = self.guider.start(code[:, : self.guider.latent_size].detach(), label) if self.guided else ()
+        return code, *self.initial(code).float().chunk(2, dim=1), *guider
+
+    def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
+        return self._advance(ids, self.embed(ids), state)
+
+    def soft_argmax(self, state: State, steps: int, temperature: float) -> Tensor:
+        """(B, steps, V) a greedy text that has a gradient: each token is one-hot, with its softmax's derivative."""
+        ids = torch.full((len(state[0]), 1), self.vocabulary.eos_id, device=self.device)
+        embeddings, tokens = self.embed(ids), []
+        for _ in range(steps):
+            hidden, state = self._advance(ids, embeddings, state)
+            soft = (self.logits(hidden).float() / temperature).softmax(-1)
+            ids = soft.argmax(-1)
+            tokens.append(torch.zeros_like(soft).scatter_(2, ids[..., None], 1.0) + (soft - soft.detach()))
+            embeddings = self.embed(tokens[-1])
+        return torch.cat(tokens, dim=1)
+
+    def likelihood(self, episodes: Episodes) -> Likelihood:
+        """With the guider's losses, while it is learning."""
+        likelihood = super().likelihood(episodes)
+        if self.guided and self.training and self.guider.head.weight.requires_grad:
+            guider, inputs = self.guider, self.inputs(episodes.ids)
+            features, predictions, _ = guider(inputs, self.begin(episodes, self.prior(len(episodes)))[3:])
+            likelihood.auxiliary.update(guider.losses(episodes, inputs, features, predictions[:, :-1]))
+        return likelihood
+
+    def calibrate(self, train: Episodes, validation: Episodes) -> None:
+        if self.guided:
+            self.guider.calibrate(validation, self.goal)
+
+    def freeze_for_rl(self) -> None:
+        super().freeze_for_rl()
+        if self.guided:
+            self.guider.requires_grad_(False)
+
+    def _advance(self, ids: Tensor, embeddings: Tensor, state: State) -> tuple[Tensor, State]:
+        """The decoder sees the code at every step: from its first state alone, it soon forgets the source."""
+        code, guider_state = state[0], state[3:]
+        outputs, decoder_state = self.decoder(self.dropout(embeddings) + code[:, None], state[1:3])
+        hidden = self.output(self.dropout(outputs))
+        if self.guided:
+            _, predictions, guider_state = self.guider(ids, guider_state)
+            hidden = hidden * self.gate(predictions)
+        return hidden, (code, *decoder_state, *guider_state)

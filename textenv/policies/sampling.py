@@ -1,0 +1,50 @@
+"""Drawing tokens from logits."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from textenv.errors import InputError
+
+Rng = torch.Generator | Tensor | None
+"""Where random numbers come from: a generator, PyTorch's own, or `uniforms` that were drawn beforehand."""
+
+_MOST_IN_ONE_LEVEL = 2**13
+
+
+def draw(logits: Tensor, temperature: float = 1.0, rng: Rng = None, count: int = 1) -> Tensor:
+    """(B, V) → (B, count): tokens from each row's softmax, with replacement. Temperature 0 takes the likeliest.
+
+    It picks one of √V blocks, then a token in that block. That takes two random numbers a token, where
+    `torch.multinomial` takes V.
+    """
+    if not 0 <= temperature < math.inf:
+        raise InputError(f"The temperature is 0 or more, not {temperature}.")
+    if temperature < 1e-6:
+        return logits.argmax(-1, keepdim=True).expand(-1, count)
+    logits = logits.float()
+    probabilities = (logits if temperature == 1 else logits / temperature).softmax(-1)
+    rows, size = logits.shape
+    uniform = rng if isinstance(rng, Tensor) else uniforms(rng, logits.device, rows, count)
+    if rows * count * size <= _MOST_IN_ONE_LEVEL:
+        return invert_cdf(probabilities[:, None], uniform[..., :1])
+    block = 16 * math.ceil(math.sqrt(size) / 16)
+    whole = size - size % block
+    masses = probabilities[:, :whole].unflatten(1, (whole // block, block)).sum(-1)
+    masses = torch.cat([masses, probabilities[:, whole:].sum(-1, keepdim=True)], dim=1)
+    first = invert_cdf(masses[:, None], uniform[..., :1]) * block
+    candidates = first[..., None] + torch.arange(block, device=logits.device)
+    weights = probabilities.gather(1, candidates.clamp(max=size - 1).flatten(1)).view_as(candidates)
+    return first + invert_cdf(weights * (candidates < size), uniform[..., 1:])
+
+
+def uniforms(generator: torch.Generator | None, device: torch.device, *shape: int) -> Tensor:
+    """(*shape, 2): the two numbers in (0, 1] that each draw takes."""
+    return 1 - torch.rand(*shape, 2, generator=generator, device=device)
+
+
+def invert_cdf(weights: Tensor, uniform: Tensor) -> Tensor:
+    """(..., N) weights and (..., 1) numbers in (0, 1] → (...) columns. Rounding never picks a column of weight 0."""
+    cdf = weights.cumsum(-1) * weights.sign()
+    return (cdf >= uniform * cdf.amax(-1, keepdim=True)).max(-1).indices

@@ -1,0 +1,112 @@
+"""Any Hugging Face encoder-decoder as a policy, and the simplification paper's small Transformer."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from textenv.backend import huggingface
+from textenv.episodes import Episodes
+from textenv.networks.goal import Goal
+from textenv.policies.transformer import TransformerPolicy, cache_of, tensors_of
+from textenv.states import State, put_rows, take_rows, widened
+from textenv.tokenization.vocabulary import Vocabulary
+
+
+class Seq2SeqPolicy(TransformerPolicy):
+    """It encodes a source, with the target as a token of its own, and decodes the rewrite.
+
+    The state is the number of tokens decoded, the target's shift, the source's mask and encoding, each layer's keys
+    and values for the output, and the same for the source.
+    """
+
+    auto_class = "AutoModelForSeq2SeqLM"
+    sides = ("", "decoder_")
+    _latest: tuple[Tensor | None, int] = None, 0
+    """The counts that were last returned and their one value, which saves asking the device for it at each token."""
+
+    @classmethod
+    def from_scratch(
+        cls, vocabulary: Vocabulary, goal: Goal, max_length: int, width: int = 256, layers: int = 2
+    ) -> Self:
+        """A Transformer (Vaswani et al. 2017) with its layer norms first, which trains with little warming up."""
+        sizes = {"layers": layers, "attention_heads": 4 if width % 4 == 0 else 1, "ffn_dim": 2 * width}
+        config = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
+        config |= {"vocab_size": len(vocabulary), "d_model": width, "max_position_embeddings": max_length + 8}
+        config |= {f"{name}_token_id": vocabulary.eos_id for name in ("bos", "eos", "forced_eos", "decoder_start")}
+        options = {
+            "model_type": "mbart",
+            "pad_token_id": vocabulary.pad_id,
+            "dropout": 0.0,
+            "init_std": width**-0.5 / 2,
+        }
+        return cls(vocabulary, config | options, goal, pretrained=False)
+
+    @property
+    def window(self) -> int:
+        return huggingface.window_of(self.model) - 2
+
+    def start(self, latent: Tensor) -> State:
+        def empty(*shape: int, dtype: torch.dtype) -> Tensor:
+            return latent.new_zeros(len(latent), *shape, dtype=dtype)
+
+        source = empty(0, 0, dtype=torch.float32), empty(0, dtype=torch.bool), empty(0, 0, dtype=torch.float32)
+        return empty(dtype=torch.long), *source, *[empty(0, 0, 0, dtype=torch.bfloat16)] * (4 * self.layers)
+
+    def begin(self, episodes: Episodes, latent: Tensor) -> State:
+        """Episodes with the same source and target are encoded once."""
+        groups = episodes.groups()
+        firsts = groups.new_zeros(int(groups.max()) + 1).scatter_(
+            0, groups, torch.arange(len(groups), device=self.device)
+        )
+        embeddings, mask, shift = self._read_sources(episodes[firsts], closed=True)
+        with self.autocast():
+            encoded = self.model.get_encoder()(inputs_embeds=embeddings, attention_mask=mask).last_hidden_state
+        counts, _, _, _, *cached = self.start(latent)
+        return counts, *take_rows((shift, mask, encoded), groups), *cached
+
+    def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
+        """These models take one position for a whole batch, so rows that are at different ones go separately."""
+        counts = {self._latest[1]} if state[0] is self._latest[0] else set(state[0].tolist())
+        if len(counts) == 1:
+            return self._decode(ids, state, *counts)
+        hidden = torch.zeros(*ids.shape, self.hidden_size, device=ids.device)
+        after = self.start(hidden)
+        for count in counts:
+            rows = torch.nonzero(state[0] == count)[:, 0]
+            part, new = self._decode(ids[rows], take_rows(state, rows), count)
+            hidden, after = hidden.index_copy(0, rows, part.float()), put_rows(after, rows, new)
+        return hidden, after
+
+    def _decode(self, ids: Tensor, state: State, count: int) -> tuple[Tensor, State]:
+        from transformers import EncoderDecoderCache
+        from transformers.modeling_outputs import BaseModelOutput
+
+        counts, shift, mask, encoded, *cached = state
+        length, half = ids.shape[1], len(cached) // 2
+        if (room := self.window + 1 - count) < length:  # A row that has ended may be fed on past the last position.
+            hidden = encoded.new_zeros(len(ids), 0, self.hidden_size)
+            hidden, state = self._decode(ids[:, :room], state, count) if room > 0 else (hidden, state)
+            return torch.constant_pad_nd(hidden, (0, 0, 0, length - hidden.shape[1])), state
+        if count:
+            own = [tensor[:, :, -count:] for tensor in cached[:half]]
+            cross = [widened(t, (*t.shape[:2], mask.shape[1], t.shape[3])) for t in cached[half:]]
+        else:  # The model's own first tokens stand in for the one that starts every text.
+            start = self.model.config.decoder_start_token_id
+            lead = ids.new_tensor([self.vocabulary.eos_id if start is None else start, *self.opening])
+            ids, own, cross = torch.cat([lead.expand(len(ids), -1), ids[:, 1:]], dim=1), [], []
+        hidden, cache = self._run(
+            encoder_outputs=BaseModelOutput(encoded),
+            attention_mask=self._ready(mask),
+            decoder_inputs_embeds=self._embed(ids, "decoder_") + shift,
+            cache=EncoderDecoderCache(cache_of(own), cache_of(cross)),
+        )
+        after = *tensors_of(cache.self_attention_cache), *tensors_of(cache.cross_attention_cache)
+        self._latest = (counts := counts + ids.shape[1]), count + ids.shape[1]
+        return hidden[:, -length:], (counts, shift, mask, encoded, *after)
+
+    def _ready(self, mask: Tensor) -> Tensor:
+        """Given a plain mask, transformers would ask the device at each token whether it hides anything."""
+        if mask.is_cpu or self.model.config._attn_implementation != "eager":
+            return mask
+        return (~mask * torch.finfo(torch.float32).min)[:, None, None]

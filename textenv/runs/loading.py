@@ -1,0 +1,80 @@
+"""What a `tokenizer=`, a `policy=` or an `estimator=` argument means."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from textenv.backend import huggingface
+from textenv.errors import InputError
+from textenv.errors import require
+from textenv.policies import CausalPolicy
+from textenv.tasks.estimators import Estimator
+from textenv.networks import Goal
+from textenv.policies import Policy
+from textenv.tasks.estimators import Readability
+from textenv.policies import Seq2SeqPolicy
+from textenv.runs import Run
+from textenv.runs import RunLike
+from textenv.runs import is_run
+from textenv.backend.seeding import seeded
+from textenv.tokenization.subwords import SubwordVocabulary
+from textenv.tokenization.vocabulary import Vocabulary
+
+FORMULA = "formula"
+"""The name of the estimator that needs no training."""
+
+
+def run_of(source: object) -> Run | None:
+    """The run that `source` names, or None if it is an object or a Hugging Face model.
+
+    A missing path in a folder that exists is a mistyped run. It is not looked for on the Hub.
+    """
+    if not isinstance(source, Run | str | PathLike):
+        return None
+    if isinstance(source, Run) or is_run(path := Path(source).expanduser()):
+        return Run(source)
+    on_hub = isinstance(source, str) and len(path.parts) in (1, 2) and not Path(path.parts[0]).exists()
+    in_folder = (path / "config.json").is_file() or (path / "tokenizer.json").is_file()
+    return None if on_hub or in_folder else Run(source)
+
+
+def load_vocabulary(source: Any) -> Vocabulary:
+    """A vocabulary as it is, a run's, or a Hugging Face tokenizer by name, by folder or as an object."""
+    if isinstance(source, Vocabulary):
+        return source
+    return run.vocabulary if (run := run_of(source)) else SubwordVocabulary.of(source)
+
+
+def load_policy(
+    source: Any, goal: Goal | None = None, vocabulary: Vocabulary | None = None, *, in_place: bool = False
+) -> Policy:
+    """A policy as it is, a run's, or a Hugging Face model by name, by folder or as an object.
+
+    A model is given `goal`. One that is an object has `vocabulary`, and is left as it is unless `in_place`.
+    """
+    if isinstance(source, Policy):
+        return source
+    if run := run_of(source):
+        return run.policy()
+    named = isinstance(source, str | PathLike)
+    if not named and not (isinstance(source, nn.Module) and hasattr(source, "config") and vocabulary):
+        raise InputError(f"Expected a run folder, a policy, or a Hugging Face model and its env, not {source!r:.60}.")
+    config = huggingface.load("AutoConfig", source) if named else source.config
+    kind = Seq2SeqPolicy if config.is_encoder_decoder else CausalPolicy
+    require(
+        goal or kind is CausalPolicy, "An encoder-decoder rewrites a source, so it needs Simplify-v0 or Transfer-v0."
+    )
+    with seeded(0):
+        model = (
+            huggingface.load_model(kind.auto_class, source) if named else source if in_place else huggingface.view(source)
+        )
+        return kind(SubwordVocabulary.of(source) if named or not vocabulary else vocabulary, model, goal)
+
+
+def load_estimator(source: Estimator | RunLike) -> Estimator:
+    """An estimator as it is, `"formula"`, or a run's."""
+    if isinstance(source, Estimator):
+        return source
+    return Readability() if source == FORMULA else Run(source).estimator()

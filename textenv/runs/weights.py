@@ -1,0 +1,62 @@
+"""A network as one safetensors file, whose metadata says how to build it."""
+
+import inspect
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from textenv import networks
+from textenv.errors import require
+from textenv.tokenization.vocabulary import Vocabulary
+
+_NETWORKS: dict[str, type[nn.Module]] = {
+    "lstm": networks.LstmPolicy,
+    "guided-lstm": networks.GuidedPolicy,
+    "guided-rewriter": networks.GuidedRewriter,
+    "causal": networks.CausalPolicy,
+    "seq2seq": networks.Seq2SeqPolicy,
+    "sentence-classifier": networks.SentenceClassifier,
+    "prefix-value": networks.PrefixValue,
+    "readability": networks.Readability,
+    "regressor": networks.Regressor,
+    "levels": networks.Levels,
+    "styles": networks.Styles,
+}
+_KINDS = {network: kind for kind, network in _NETWORKS.items()}
+
+
+def serialized(network: nn.Module) -> bytes:
+    weights = {name: tensor.cpu().contiguous() for name, tensor in _untied(network).items()}
+    return save(weights, {"network": json.dumps(network, default=_description)})
+
+
+def restored(file: Path, vocabulary: Vocabulary | None) -> Any:
+    def build(entry: dict[str, Any]) -> Any:
+        if entry.keys() != {"kind", "config"}:
+            return entry
+        kind = _NETWORKS[entry["kind"]]
+        return kind(*[vocabulary] * ("vocabulary" in inspect.signature(kind).parameters), **entry["config"])
+
+    with safe_open(file, "pt") as saved:
+        network = json.loads(saved.metadata()["network"], object_hook=build)
+        for name in set(saved.keys()) - _untied(network).keys():  # Tied in a new network, but not in the saved one.
+            owner, _, leaf = name.rpartition(".")
+            tied = network.get_parameter(name)
+            setattr(network.get_submodule(owner), leaf, nn.Parameter(tied.detach().clone(), tied.requires_grad))
+        network.load_state_dict({name: saved.get_tensor(name) for name in _untied(network)}, strict=False)
+    return network.eval()
+
+
+def _description(network: Any) -> dict[str, Any]:
+    require(type(network) in _KINDS, f"A run cannot hold a {type(network).__name__}. Save its state_dict yourself.")
+    return {"kind": _KINDS[type(network)], "config": network.config}
+
+
+def _untied(network: nn.Module) -> dict[str, Tensor]:
+    """The state dict, with a weight that has several names under its first alone."""
+    first = {tensor: name for name, tensor in reversed(network.state_dict(keep_vars=True).items())}
+    return {name: tensor.detach() for tensor, name in first.items()}

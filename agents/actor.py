@@ -10,7 +10,7 @@ from textenv.backend.linear import cached_weights
 from textenv.episodes import Episodes, Observations
 from textenv.plugins import Chunk
 from textenv.policies import Policy
-from textenv.policies.decoding import next_tokens, read
+from textenv.policies.decoding import choose
 from textenv.states import State, put_rows, take_rows
 
 
@@ -34,37 +34,38 @@ class Actor:
     @torch.no_grad()
     def act(self, observations: Observations, temperature: float = 1.0) -> Tensor:
         """A batch of observations → (B,) actions."""
-        tokens, _ = self._observe(observations, draw_latents=temperature > 0)
-        actions, self._state = next_tokens(self.policy, tokens, self._state, temperature, self.generator)
-        return actions
+        hidden, _ = self._observe(observations, draw_latents=temperature > 0)
+        return choose(self.policy, hidden, temperature, self.generator)[:, 0]
 
     @torch.no_grad()
     def log_probs(self, observations: Observations, actions: Tensor) -> Tensor:
         """(B,) the log-probability of someone else's actions, with the latent at 0."""
-        tokens, _ = self._observe(observations, draw_latents=False)
-        hidden, self._state = self.policy(tokens[:, None], self._state)
-        return self.policy.all_logits(hidden[:, 0]).log_softmax(-1).gather(1, actions[:, None])[:, 0]
+        hidden, _ = self._observe(observations, draw_latents=False)
+        return self.policy.all_logits(hidden).log_softmax(-1).gather(1, actions[:, None])[:, 0]
 
     def _observe(self, observations: Observations, *, draw_latents: bool) -> tuple[Tensor, Tensor]:
-        """Bring the state up to just before each row's newest token. Returns those tokens, and the new rows."""
+        """Bring the state up to date. Returns what predicts each row's next token, and the rows that are new."""
         policy, before = self.policy, self.seen
         now = Episodes.from_observations(policy.vocabulary, observations).to(policy.device)
         policy.check_episodes(now)
         if before.ids.shape == now.ids.shape:
             follows = ((now.ids == before.ids) | now.last).all(1) & (now.lengths == before.lengths + 1)
-            if now.sources is not None:
-                follows &= (now.sources == before.source_ids).all(1) & (now.target_values == before.target_values)
+            for old, new in zip(before.tensors[3:], now.tensors[3:], strict=True):  # The source and the target.
+                follows &= (old == new).view(len(now), -1).all(1)
             self.seen = replace(now, prompt_lengths=torch.where(follows, before.prompt_lengths, now.lengths))
             fresh = torch.nonzero(~follows & ~now.ended)[:, 0]
         else:
             self.seen, fresh = replace(now, prompt_lengths=now.lengths), torch.arange(len(now), device=now.device)
-            self.latent = torch.zeros(len(now), policy.latent_size, device=now.device)
-            self._state = policy.start(self.latent)
+        if len(fresh) == len(now):
+            self.latent = policy.prior(len(now), self.generator) * draw_latents
+            hidden, self._state = policy.prefill(now, self.latent)
+            return hidden, fresh
+        hidden, self._state = policy.step(policy.inputs(now.ids).gather(1, now.lengths[:, None])[:, 0], self._state)
         if len(fresh):
-            latent = policy.prior(len(fresh), self.generator) * draw_latents
-            self.latent = self.latent.index_copy(0, fresh, latent)
-            self._state = put_rows(self._state, fresh, read(policy, now[fresh], latent)[1])
-        return policy.inputs(now.ids).gather(1, now.lengths[:, None])[:, 0], fresh
+            self.latent = self.latent.index_copy(0, fresh, policy.prior(len(fresh), self.generator) * draw_latents)
+            new, state = policy.prefill(now[fresh], self.latent[fresh])
+            hidden, self._state = hidden.index_copy(0, fresh, new.to(hidden.dtype)), put_rows(self._state, fresh, state)
+        return hidden, fresh
 
 
 class PlanningActor(Actor):
@@ -80,12 +81,11 @@ class PlanningActor(Actor):
     @cached_weights()
     def act(self, observations: Observations, temperature: float = 1.0) -> Tensor:
         """`temperature` is that of the proposals."""
-        tokens, fresh = self._observe(observations, draw_latents=temperature > 0)
-        hidden, self._state = self.policy(tokens[:, None], self._state)
+        hidden, fresh = self._observe(observations, draw_latents=temperature > 0)
         seen, planner = self.seen, self._planner
-        self._carry(fresh, hidden[:, 0])
+        self._carry(fresh, hidden)
         if len(due := torch.nonzero(~seen.ended & (self._committed <= seen.lengths))[:, 0]):
-            now = SearchState(seen, hidden[:, 0], self._state, self._dense, self._plans).rows(due)
+            now = SearchState(seen, hidden, self._state, self._dense, self._plans).rows(due)
             self._plans[due], sums = planner.plan(now, temperature, self.generator)
             planner.check(sums)
             self._committed[due] = now.episodes.lengths + (planner.settings.stride or 1)

@@ -21,7 +21,7 @@ from textenv.envs.wrappers import AnyEnv, tasks_of
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.networks.goal import Target
-from textenv.policies import LstmPolicy, Policy, Seq2SeqPolicy
+from textenv.policies import Policy
 from textenv.policies.decoding import complete
 from textenv.runs import Run, is_run
 from textenv.runs.loading import load_policy
@@ -143,9 +143,7 @@ def initial_policy(source: Any, task: Task | None, seed: int, *, in_place: bool 
     if task is None:
         raise InputError("An agent needs an env or a policy.")
     with seeded(seed, "weights"):
-        if task.goal:
-            return Seq2SeqPolicy.from_scratch(task.vocabulary, task.goal, task.max_length, width=128)
-        return LstmPolicy(task.vocabulary)
+        return task.new_policy()
 
 
 def with_overrides(settings: Settings, overrides: dict[str, Any]) -> Settings:

@@ -13,7 +13,7 @@ from textenv.agents.actor import Actor
 from textenv.envs.wrappers import AnyEnv, is_bare, numpy_outputs, reward_changers, tasks_of
 from textenv.episodes import Episodes
 from textenv.policies import Policy
-from textenv.policies.decoding import decode, read
+from textenv.policies.decoding import decode
 from textenv.tasks.base import Task
 
 
@@ -79,13 +79,14 @@ class Collector:
         episodes, latent = self.sample(policy, size, seed, group=group, temperature=temperature)
         return self._scored(episodes, episodes.ids, latent)
 
+    @torch.no_grad()
     def sample(
         self, policy: Policy, size: int, seed: int, *, group: int = 1, temperature: float = 1.0
     ) -> tuple[Episodes, Tensor]:
         """Whole episodes from the env's prompts, unscored, and their latents."""
-        choices = self.task.draw(np.random.default_rng(seed), size).repeat(group)[:size]
+        choices = self.task.sample_starts(np.random.default_rng(seed), size).repeat(group)[:size]
         start, latent = self.task.starts(choices).to(policy.device), policy.prior(size) * (temperature > 0)
-        return decode(policy, start, *read(policy, start, latent), temperature=temperature), latent
+        return decode(policy, start, *policy.prefill(start, latent), temperature=temperature), latent
 
     def _scored(self, episodes: Episodes, actions: Tensor, latent: Tensor, paid: Tensor | None = None) -> Rollout:
         """The reward's terms, each with its discount. If a wrapper may change rewards, what was paid is the term."""

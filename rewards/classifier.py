@@ -9,7 +9,6 @@ from textenv.metrics.pretrained import TextClassifier
 from textenv.networks import Goal
 from textenv.plugins import TerminalReward
 from textenv.rewards.learned import OnDevice
-from textenv.tasks.styles import Styles
 
 
 class Classifier(OnDevice, TerminalReward):
@@ -24,7 +23,7 @@ class Classifier(OnDevice, TerminalReward):
         self.network = TextClassifier(model)
         labels = self.network.labels
         self.unsafe_in_product = "its score has no floor, so add it instead." if len(labels) == 1 else None
-        wanted = [label] if label else labels if len(labels) == 1 else goal.names if isinstance(goal, Styles) else []
+        wanted = [label] if label else labels if len(labels) == 1 else goal.names if goal else []
         require(wanted, f"Say which label earns: label= one of {', '.join(labels)}.")
         self._columns = np.array([self.network.column(each) for each in wanted])
 

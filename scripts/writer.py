@@ -7,15 +7,9 @@ import tyro
 
 from textenv.agents import GuiderMPC, MpcSettings
 from textenv.agents.agent import Agent
-from textenv.agents.control.controller import reward_context
-from textenv.agents.recipes import simplify, transfer
-from textenv.data import GRAMMAR
-from textenv.plugins import Reward, parse_reward
-from textenv.policies import Policy
 from textenv.runs import Run
 from textenv.scripts.display import notify
-from textenv.tasks.levels import Levels
-from textenv.tasks.styles import Styles
+from textenv.tasks import task_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,19 +39,7 @@ class Writer:
             notify(
                 "A saved controller's reward, settings and value are not used here. GuiderMPC.load uses the last two."
             )
-        reward = self.parsed(self.reward or _steering(run, agent.policy), run, agent.policy)
+        source = run.source if self.reward else None  # Only a reward that the user asked for may read the run's data.
+        task = task_for(agent.policy.goal, tokenizer=run, data=source)
+        reward = task.make_reward(self.reward or task.steering_reward(agent.policy))
         return GuiderMPC(agent, reward=reward, settings=self.controller)
-
-    def parsed(self, expression: str, run: Run, policy: Policy) -> Reward:
-        """Only a reward that the user asked for may read the run's data."""
-        source = run.source if self.reward else None
-        return parse_reward(expression, **reward_context(policy, run), **{"pairs" if policy.goal else "data": source})
-
-
-def _steering(run: Run, policy: Policy) -> str:
-    offline = run.source == GRAMMAR
-    if isinstance(policy.goal, Levels):
-        return "difficulty" if offline else simplification.REWARD_WITHOUT_REFERENCES
-    if isinstance(policy.goal, Styles):
-        return transfer.OFFLINE_REWARD if offline else transfer.REWARD
-    return "guider" if hasattr(policy, "guider") else "discriminator"

@@ -72,7 +72,8 @@ class Episodes:
     def from_observations(cls, vocabulary: Vocabulary, observations: Observations) -> Self:
         """Episodes as an env shows them, in a batch. No prompt shows there, so all tokens count as written."""
         if isinstance(observations, Mapping):
-            sources, targets = _tensor(observations["source"]).long(), _tensor(observations["target"])[:, 0].float()
+            sources = _tensor(observations["source"]).long()
+            targets = _tensor(observations["target"])[:, 0].float() if "target" in observations else None
             return replace(cls.from_observations(vocabulary, observations["output"]), sources=sources, targets=targets)
         ids = observations.long() if isinstance(observations, Tensor) else _tensor(observations)
         require(
@@ -124,14 +125,15 @@ class Episodes:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         """The fields that have a row for each episode, in order."""
-        own = self.ids, self.lengths, self.prompt_lengths
-        return own if self.sources is None else (*own, self.sources, self.target_values)
+        fields = self.ids, self.lengths, self.prompt_lengths, self.sources, self.targets
+        return tuple(tensor for tensor in fields if tensor is not None)
 
     def observations(self, copy: Callable[[Tensor], Any] = torch.clone) -> Any:
         """As an env shows them: the ids, or a dict of the output, the source and the target."""
         if self.sources is None:
             return copy(self.ids)
-        return {"output": copy(self.ids), "source": copy(self.sources), "target": copy(self.target_values)[:, None]}
+        target = {} if self.targets is None else {"target": copy(self.targets)[:, None]}
+        return {"output": copy(self.ids), "source": copy(self.sources), **target}
 
     def __len__(self) -> int:
         return self.ids.shape[0]
@@ -148,7 +150,9 @@ class Episodes:
         """(B,) numbers from 0, the same for rows that were given the same prompt, source and target."""
         given = torch.where(self.positions < self.prompt_lengths[:, None], self.ids, -1)
         if self.sources is not None:
-            given = torch.cat([given, self.sources, self.target_values.view(torch.int32)[:, None]], dim=1)
+            given = torch.cat([given, self.sources], dim=1)
+        if self.targets is not None:
+            given = torch.cat([given, self.targets.view(torch.int32)[:, None]], dim=1)
         return given.unique(dim=0, return_inverse=True)[1]
 
     def trimmed(self) -> Self:

@@ -20,14 +20,13 @@ from textenv.envs.wrappers import AnyEnv, effective_reward, tasks_of
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.networks import PrefixValue
-from textenv.plugins import Reward, RewardLike, as_reward, parse_reward
+from textenv.plugins import Reward, RewardLike, as_reward
 from textenv.policies import Policy
 from textenv.policies.decoding import in_batches
 from textenv.rewards import GuiderMatching
 from textenv.runs import Run, RunLike
 from textenv.runs.loading import run_of
-from textenv.tasks.base import Task
-from textenv.tasks.levels import Levels
+from textenv.tasks import task_for
 
 
 class GuiderMPC(Agent):
@@ -70,7 +69,7 @@ class GuiderMPC(Agent):
         network = agent.policy if agent else initial_policy(policy, task, 0)
         self.settings = with_overrides(settings or MpcSettings(), overrides).for_policy(network)
         if isinstance(reward, str):
-            reward = parse_reward(reward, **reward_context(network, self.run, task))
+            reward = (task or task_for(network.goal, tokenizer=self.run or network.vocabulary)).make_reward(reward)
         require(reward is not None or task or not network.goal, "To steer a rewrite, give an env or a reward.")
         self.reward = as_reward(reward) if reward is not None else self._default_reward(network)
         self.value: PrefixValue | None = None
@@ -134,17 +133,10 @@ class GuiderMPC(Agent):
         """The controller that `save` wrote. Give it the env, or the `reward`, that it had."""
         run = Run(path)
         state = run.state().get("mpc", {"settings": {}, "tokens": 0})
-        agent = cls(run, env, **{"settings": MpcSettings(**state["settings"])} | keywords)
+        agent = cls(run, env, settings=keywords.pop("settings", MpcSettings(**state["settings"])), **keywords)
         agent.num_timesteps = state["tokens"]
         if run.has("value"):
             require(env is not None or "reward" in keywords, f"The value in {path} needs the env or reward it is of.")
             agent.value = run.value().to(agent.device)
             agent.forget()
         return agent
-
-
-def reward_context(policy: Policy, run: Run | None, task: Task | None = None) -> dict[str, Any]:
-    """What the plug-ins of an expression may ask for."""
-    estimator = policy.goal.estimator if isinstance(policy.goal, Levels) else None
-    context = {"run": run, "goal": policy.goal, "estimator": estimator}
-    return context | ({"data": task.texts, "pairs": task.pairs or None} if task else {})

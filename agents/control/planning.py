@@ -16,7 +16,7 @@ from textenv.plugins.base import Composition
 from textenv.plugins.stepping import after_prompts
 from textenv.plugins.terms import Term
 from textenv.policies import Policy
-from textenv.policies.decoding import STEPS_BETWEEN_SYNCS, choose, decode, read
+from textenv.policies.decoding import STEPS_BETWEEN_SYNCS, choose, decode
 from textenv.policies.sampling import Rng, draw, uniforms
 from textenv.states import State, take_rows
 
@@ -101,9 +101,8 @@ class Planner:
     def write(self, start: Episodes, temperature: float, generator: torch.Generator | None) -> Episodes:
         """Finish a batch. Only a terminal term, which reads whole texts, makes each plan wait for the device."""
         policy, settings, stride = self.policy, self.settings, self.settings.stride or 1
-        tokens, state = read(policy, start, policy.prior(len(start), generator) * (temperature > 0))
-        hidden, state = policy(tokens[:, None], state)
-        now = self.begin(replace(start, prompt_lengths=start.lengths), hidden[:, 0], state)
+        hidden, state = policy.prefill(start, policy.prior(len(start), generator) * (temperature > 0))
+        now = self.begin(replace(start, prompt_lengths=start.lengths), hidden, state)
         places = weight_places(part for plugin in self.plugins for part in vars(plugin).values())
         ids, lengths, rows = start.ids.clone(), start.lengths.clone(), torch.arange(len(start), device=start.device)
         sums = torch.zeros(len(self.plugins), device=start.device)
@@ -175,8 +174,12 @@ class Planner:
         if forced is not None:
             tokens, forced = tokens.where(forced[:, 0] == self.policy.vocabulary.pad_id, forced[:, 0]), forced[:, 1:]
         rows = torch.arange(len(tokens), device=tokens.device) // count
-        begun, state = now.episodes[rows].extended(tokens[:, None]), take_rows(now.state, rows)
-        return decode(self.policy, begun, tokens, state, self._steps(begun) - 1, forced, temperature, rest)
+        begun = now.episodes[rows].extended(tokens[:, None])
+        if not (steps := self._steps(begun) - 1):
+            return begun
+        return decode(
+            self.policy, begun, *self.policy.step(tokens, take_rows(now.state, rows)), steps, forced, temperature, rest
+        )
 
     def _score(self, now: SearchState, rows: Tensor, futures: Episodes) -> tuple[Tensor, Tensor]:
         """The score of each continuation, whose episode is in `rows`, and the sum of each plug-in's values."""

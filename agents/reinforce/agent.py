@@ -1,25 +1,20 @@
-"""REINFORCE (Williams 1992), anchored to the policy that it starts from."""
+"""REINFORCE (Williams 1992), with a KL penalty towards the policy that it starts from."""
 
 import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from textenv.agents.agent import Agent, initial_policy, with_overrides
-from textenv.agents.reinforce.advantages import (
-    ReturnScale,
-    discounted,
-    held,
-    imputed,
-    leave_one_out,
-    pooled,
-    returns_of,
-)
+from textenv.agents.reinforce.advantages import baselines, discounted, held, imputed_rewards, returns_of
+from textenv.agents.reinforce.loss import likelihood_loss, policy_gradient_loss
 from textenv.agents.reinforce.monitoring import ConstantRewardWatch
+from textenv.agents.reinforce.scale import ReturnScale
+from textenv.agents.reinforce.settings import ReinforceSettings
 from textenv.agents.rollouts import Collector, Rollout, update_rewards
 from textenv.backend import distributed
 from textenv.backend.optimization import adam, optimizer_step
@@ -33,57 +28,15 @@ from textenv.policies import Policy
 from textenv.runs import Run, RunLike
 from textenv.runs.loading import run_of
 
-Baseline = Literal["none", "batch", "leave-one-out", "greedy"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReinforceSettings:
-    """How REINFORCE learns."""
-
-    batch_size: int | None = None
-    """Episodes in an update. The default is the number of envs, or 64 for a single env."""
-    learning_rate: float | None = None
-    """Adam's. The default is 3e-4, or 2e-5 for a pre-trained Hugging Face model."""
-    baseline: Baseline = "leave-one-out"
-    """What a return is compared with: nothing, the batch's mean, the other episodes' mean, or the greedy episode's."""
-    samples_per_prompt: int = 4
-    """Episodes that share a prompt. The leave-one-out baseline compares them with each other."""
-    normalize: bool = True
-    """Measure rewards in standard deviations of the returns so far, so that the other weights suit any reward."""
-    kl: float = 0.6
-    """Weight of the KL divergence from the starting policy. An agent that starts from nothing has no such penalty."""
-    entropy: float = 0.0
-    """Weight of the entropy of each choice."""
-    mle: float = 0.0
-    """Weight of the likelihood of the env's real sentences."""
-    ramp: int = 0
-    """Updates over which the loss moves from that likelihood alone to the full objective."""
-    length_normalized: bool = False
-    """Divide each episode's loss by its length, as the simplification paper does."""
-
-    def __post_init__(self) -> None:
-        require(self.baseline in get_args(Baseline), f"baseline is one of {get_args(Baseline)}, not {self.baseline!r}.")
-        for name in ("learning_rate", "kl", "entropy", "mle", "ramp"):
-            require(0 <= (getattr(self, name) or 0) < float("inf"), f"{name} is 0 or more, not {getattr(self, name)}.")
-        require(self.batch_size is None or self.batch_size >= 1, "batch_size is 1 or more.")
-        require(self.samples_per_prompt >= 1, "samples_per_prompt is 1 or more.")
-
 
 @dataclass(frozen=True)
 class Update:
-    """What one update saw. `metrics` are means over its episodes: `reward`, `reward/NAME`, `kl`, `length` and more."""
+    """What one update saw. `figures` are means over its episodes: `reward`, `reward/NAME`, `kl`, `length` and more."""
 
     number: int
     tokens: int
     episodes: Episodes = field(repr=False)
-    metrics: dict[str, float]
-
-
-def _complete_credits(rollout: Rollout) -> dict[str, Tensor]:
-    gaps = {name: missing for name, missing in rollout.missing.items() if missing.any()}
-    return rollout.term_rewards | {
-        name: imputed(rollout.term_rewards[name], gaps[name], rollout.episodes) for name in gaps
-    }
+    figures: dict[str, float]
 
 
 def default_rate(policy: Policy) -> float:
@@ -159,7 +112,7 @@ class Reinforce(Agent):
         return self
 
     def update(self) -> Update:
-        """Write a batch of episodes, take one gradient step, and let any learned reward see them."""
+        """Sample a batch of episodes, take one gradient step, and let any learned reward see them."""
         with seeded_per_process(self.seed, "update", self.updates):
             rollout = self._collect(temperature=1.0)
             loss, metrics = self.loss(rollout)
@@ -171,77 +124,56 @@ class Reinforce(Agent):
         return Update(self.updates, self.num_timesteps, rollout.episodes, metrics)
 
     def loss(self, rollout: Rollout) -> tuple[Tensor, dict[str, float]]:
-        """−Σ_t A_t log π(y_t) for the mean episode, mixed with the likelihood of real text; and figures to log.
-
-        The KL penalty is paid as an undiscounted reward, which gives the gradient of the KL between whole texts. The
-        entropy bonus counts for its own token alone, as in A2C: carried back, it would pay for writing on and on.
-        """
+        """The policy-gradient loss, mixed with the likelihood of real text; and metrics to log."""
         settings, episodes = self.settings, rollout.episodes.trimmed()
-        actions, term_rewards, scored = (
-            rollout.actions[:, : episodes.seq_len],
-            _complete_credits(rollout),
-            rollout.scored,
-        )
-        terms = {f"reward/{name}": credit.sum(1) for name, credit in term_rewards.items()}
-        self._watch.observe({name: credit.sum(1) for name, credit in term_rewards.items()})
-        total = torch.stack(list(terms.values())).sum(0)
-        log_probs = self.policy.log_probs(episodes, rollout.latent, actions)
-        metrics = {"reward": total, **terms, "length": episodes.text_lengths, "entropy": -log_probs.sum(1)}
-        with torch.no_grad():
-            scale = self._scale.update(pooled(total[scored])) if settings.normalize else 1.0
-            returns = returns_of(term_rewards, rollout.discounts)[:, : episodes.seq_len] / scale
-            returns -= settings.entropy * log_probs
-            if self._reference:
-                log_ratio = log_probs - self._reference.log_probs(episodes, rollout.latent, actions)
-                returns -= settings.kl * discounted(log_ratio, 1)
-                metrics["kl"] = log_ratio.sum(1)
-            baselines = self._baseline(returns, episodes, scale, rollout.episodes.seq_len)
-            advantages = (returns - baselines[..., : episodes.seq_len]) * scored[:, None]
-        lengths = episodes.written.sum(1) if settings.length_normalized else 1
-        loss = -((advantages * log_probs).sum(1) / lengths).mean()
-        if self._real is not None:
-            progress = min(1.0, (self.updates + 1) / max(1, settings.ramp))
-            if weight := 1 - progress + progress * settings.mle:
-                metrics["mle"] = self._real_nll(self._real, len(episodes))
-                loss = progress * loss + weight * metrics["mle"]
+        log_probs = self.policy.log_probs(episodes, rollout.latent, rollout.actions)
+        advantages, metrics = self._advantages(rollout, episodes, log_probs.detach())
+        loss = policy_gradient_loss(log_probs, advantages, episodes.written.sum(1) if settings.length_normalized else 1)
+        progress = min(1.0, (self.updates + 1) / max(1, settings.ramp))
+        if self._real is not None and (weight := 1 - progress + progress * settings.mle):
+            metrics["mle"] = likelihood_loss(
+                self.policy, self._real, len(episodes), per_token=settings.length_normalized
+            )
+            loss = progress * loss + weight * metrics["mle"]
         means = torch.stack([values.detach().float().mean() for values in metrics.values()])
-        return loss, dict(zip(metrics, means.tolist(), strict=True)) | {"reward_scale": scale}
+        return loss, dict(zip(metrics, means.tolist(), strict=True))
+
+    @torch.no_grad()
+    def _advantages(self, rollout: Rollout, episodes: Episodes, log_probs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """(B, T) each token's return, with the KL penalty and the entropy bonus, less its baseline.
+
+        The KL penalty is an undiscounted reward, which gives the gradient of the KL between whole texts. The entropy
+        bonus counts for its own token alone, as in A2C: carried back, it would pay for writing on and on.
+        """
+        settings, rewards, seq_len = self.settings, imputed_rewards(rollout), rollout.episodes.seq_len
+        self._watch.observe(terms := {name: each.sum(1) for name, each in rewards.items()})
+        total = torch.stack(list(terms.values())).sum(0)
+        scale = self._scale.update(distributed.concatenated(total[rollout.scored])) if settings.normalize else 1.0
+        metrics = {"reward": total, **{f"reward/{name}": each for name, each in terms.items()}}
+        metrics |= {
+            "reward_scale": total.new_full((), scale),
+            "length": episodes.text_lengths,
+            "entropy": -log_probs.sum(1),
+        }
+        returns = returns_of(rewards, rollout.discounts)[:, : episodes.seq_len] / scale - settings.entropy * log_probs
+        if self._reference:
+            log_ratio = log_probs - self._reference.log_probs(episodes, rollout.latent, rollout.actions)
+            returns -= settings.kl * discounted(log_ratio, 1)
+            metrics["kl"] = log_ratio.sum(1)
+        if settings.baseline == "greedy":
+            greedy = self._collect(temperature=0.0)
+            expected = (
+                held(returns_of(imputed_rewards(greedy), greedy.discounts), greedy.episodes.lengths, seq_len) / scale
+            )
+        else:
+            expected = baselines(settings.baseline, returns, episodes, seq_len)
+        return (returns - expected[..., : episodes.seq_len]) * rollout.scored[:, None], metrics
 
     def _collect(self, temperature: float) -> Rollout:
         settings, collector = self.settings, self.collector
         size = math.ceil((settings.batch_size or collector.batch_size(64)) / distributed.size())
         seed = derive_seed(self.seed, "prompts", self.updates, *distributed.own())
         return collector.collect(self.policy, size, seed, group=settings.samples_per_prompt, temperature=temperature)
-
-    def _baseline(self, returns: Tensor, episodes: Episodes, scale: float, width: int) -> Tensor:
-        """What each return is compared with, out to `width` columns. The other processes' episodes count too."""
-        match self.settings.baseline:
-            case "none":
-                return returns.new_zeros(width)
-            case "batch":
-                return pooled(held(returns, episodes.lengths, width)).mean(0)
-            case "leave-one-out":
-                parts = (
-                    distributed.gathered(episodes.to("cpu").tensors) if distributed.size() > 1 else [episodes.tensors]
-                )
-                groups = Episodes.join([Episodes(episodes.vocabulary, *part) for part in parts]).groups()
-                baselines = leave_one_out(pooled(held(returns, episodes.lengths, width)), groups.to(self.device))
-                return baselines.chunk(len(parts))[distributed.rank()]
-            case "greedy":
-                greedy = self._collect(temperature=0.0)
-                return (
-                    held(returns_of(_complete_credits(greedy), greedy.discounts), greedy.episodes.lengths, width)
-                    / scale
-                )
-
-    def _real_nll(self, real: Episodes, count: int) -> Tensor:
-        """Nats for the mean real sentence, with dropout on as in pre-training."""
-        batch = real[torch.randint(len(real), (count,), device=self.device)]
-        self.policy.train()
-        with self.policy.autocast():
-            nll = torch.stack([self.policy.likelihood(bucket).nll for _, bucket in batch.buckets()]).sum() / count
-        self.policy.eval()
-        return nll / batch.lengths.float().mean() if self.settings.length_normalized else nll
 
     def state_dict(self) -> dict[str, Any]:
         """All that learning needs in order to go on, beyond the policy's weights."""

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from textenv.agents.actor import Actor
 from textenv.agents.reinforce import ReinforceSettings
-from textenv.agents.reinforce.advantages import ReturnScale
+from textenv.agents.reinforce.scale import ReturnScale
 from textenv.agents.rollouts import update_rewards
 from textenv.agents.sb3.policies import LOWEST_LOGIT
 from textenv.episodes import Episodes

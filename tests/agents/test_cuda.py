@@ -15,7 +15,6 @@ from textenv.agents.agent import Agent
 from textenv.agents.benchmark import Benchmark
 from textenv.agents.control.planning import Planner
 from textenv.episodes import Episodes
-from textenv.policies.decoding import read
 from textenv.rewards import GuiderMatching
 from textenv.runs.loading import load_policy
 from textenv.scripts.main import main
@@ -104,9 +103,7 @@ def test_a_replayed_plan_is_the_cpus_on_the_same_numbers(run, settings):
         )
         advance = Planner._advance if device == "cpu" else partial(policy.replayer, Planner._advance)
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            tokens, state = read(policy, start, 0 * policy.prior(4))
-            hidden, state = policy(tokens[:, None], state)
-            now = planner.begin(start, hidden[:, 0], state)
+            now = planner.begin(start, *policy.prefill(start, 0 * policy.prior(4)))
             for rng in numbers.to(device):
                 now, _ = advance(planner, now, 1.0, rng)
         written.append(now.plans.tolist())

@@ -88,6 +88,11 @@ def gathered(value: Value) -> list[Value]:
     return values
 
 
+def concatenated(rows: Tensor) -> Tensor:
+    """The rows of every process, in order."""
+    return rows if size() == 1 else torch.cat(gathered(rows.cpu())).to(rows.device)
+
+
 def mean(tensor: Tensor) -> Tensor:
     if size() > 1:
         dist.all_reduce(tensor := tensor / size())

@@ -75,6 +75,12 @@ def batches(rows: Sequence[Sequence[int]], model: Any) -> Iterator[tuple[list[in
         yield places, *padded([rows[place][:window] for place in places], model.device)
 
 
+def mean_pooled(encoder: Any, ids: Tensor, mask: Tensor) -> Tensor:
+    """(B, hidden size) the mean of an encoder's last layer over each row's tokens."""
+    hidden = encoder(ids, attention_mask=mask).last_hidden_state
+    return (hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
 def _accelerated(model: Any) -> Any:
     """The same weights under the same names, multiplied by `products.linear`."""
     for module in model.modules():

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from textenv.backend.precision import emulates_bfloat16
@@ -108,3 +108,20 @@ def _packed(weight: Tensor) -> Tensor:
 def _view(weight: Tensor) -> _View:
     """A slice or a transpose is a new object each time, so it is known by its owner and its place in that."""
     return weight if weight._base is None else weight._base, weight.shape, weight.stride(), weight.storage_offset()
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` on `linear`."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.weight, self.bias)
+
+
+class TransposedLinear(nn.Module):
+    """The same, for a weight of shape (inputs, outputs), as GPT-2 has."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.weight.T, self.bias)

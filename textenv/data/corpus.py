@@ -24,6 +24,7 @@ class Example(NamedTuple):
 
 
 Item = TypeVar("Item", str, Example)
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,3 +98,8 @@ def _groups(items: Sequence[object]) -> list[int]:
 
 def _hash(text: str) -> int:
     return zlib.crc32(letters_and_digits(text).encode())
+
+
+def spread(items: Sequence[Value], count: int) -> list[Value]:
+    """At most `count` items from all through the list, which in a real corpus is often in order of topic."""
+    return [items[place] for place in np.linspace(0, len(items) - 1, min(count, len(items)), dtype=int)]

@@ -116,7 +116,9 @@ def _observation_space(task: Task) -> spaces.Space[Any]:
     def ids() -> spaces.Box:
         return spaces.Box(0, len(task.vocabulary) - 1, (task.max_length,), np.int64)
 
-    if not task.goal:
+    if task.blank(1).sources is None:
         return ids()
-    low, high = np.array([[task.goal.low], [task.goal.high]], np.float32)
-    return spaces.Dict(output=ids(), source=ids(), target=spaces.Box(low, high))
+    parts: dict[str, spaces.Space[Any]] = {"output": ids(), "source": ids()}
+    if task.goal:
+        parts["target"] = spaces.Box(*np.array([[task.goal.low], [task.goal.high]], np.float32))
+    return spaces.Dict(list(parts.items()))

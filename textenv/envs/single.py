@@ -1,7 +1,6 @@
 """One episode at a time."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -15,22 +14,22 @@ _ONLY_ROW = np.zeros(1, np.int64)
 
 
 class TextEnv(gymnasium.Env[Any, np.int64]):
-    """Gymnasium's `Env` over a core of one row."""
+    """Gymnasium's `Env` over a core of one row. `task` is a subclass of `Task`, which is given the other keywords."""
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": 4}  # noqa: RUF012
-    make_task: ClassVar[Callable[..., Task]]
+    task_class: type[Task]
 
-    def __init__(self, render_mode: str | None = None, **keywords: Any) -> None:
-        task = type(self).make_task(**keywords)
-        self.task, self.vocabulary, self.render_mode = task, task.vocabulary, checked_render_mode(render_mode)
-        self._core = Core(task, 1)
+    def __init__(self, render_mode: str | None = None, task: type[Task] | None = None, **keywords: Any) -> None:
+        self.task = (task or self.task_class)(**keywords)
+        self.vocabulary, self.render_mode = self.task.vocabulary, checked_render_mode(render_mode)
+        self._core = Core(self.task, 1)
         self.action_space, self.observation_space = self._core.action_space, self._core.observation_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         task = self.task
         if (fresh := task.posed(options, 1) if options else None) is None:
-            fresh = task.starts([task.draw(self.np_random)]) if task.draws else task.prompts
+            fresh = task.starts([task.sample_starts(self.np_random)]) if task.random_start else task.prompts
         self._core.restart(_ONLY_ROW, fresh)
         return observation_row(self._core.observations(), 0), {}
 

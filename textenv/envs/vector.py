@@ -1,7 +1,7 @@
 """Many episodes at a time."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from textenv.envs.core import Core, arrays, observation_row
-from textenv.envs.draws import PromptSampler
+from textenv.envs.prompt_sampler import PromptSampler
 from textenv.envs.rendering import checked_render_mode, render
 from textenv.envs.single import TextEnv
 from textenv.errors import require
@@ -25,7 +25,7 @@ class TextVectorEnv(VectorEnv):
     """
 
     metadata = TextEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
-    make_task: ClassVar[Callable[..., Task]]
+    task_class: type[Task]
 
     def __init__(
         self,
@@ -33,18 +33,19 @@ class TextVectorEnv(VectorEnv):
         render_mode: str | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         tensors: bool = False,
+        task: type[Task] | None = None,
         **keywords: Any,
     ) -> None:
-        task = type(self).make_task(**{"device": "auto", **keywords})
+        self.task = (task or self.task_class)(**{"device": "auto", **keywords})
         require(num_envs >= 1, f"num_envs is 1 or more, not {num_envs}.")
-        self.task, self.vocabulary, self.render_mode = task, task.vocabulary, checked_render_mode(render_mode)
+        self.vocabulary, self.render_mode = self.task.vocabulary, checked_render_mode(render_mode)
         self.num_envs, self.autoreset_mode = num_envs, AutoresetMode(autoreset_mode)
         self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
-        self._core = Core(task, num_envs)
+        self._core = Core(self.task, num_envs)
         self.single_action_space, self.single_observation_space = self._core.action_space, self._core.observation_space
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self._sampler = PromptSampler(task, num_envs)
+        self._sampler = PromptSampler(self.task, num_envs)
         self._started, self.tensors = False, tensors
 
     def reset(

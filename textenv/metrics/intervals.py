@@ -1,18 +1,11 @@
-"""Choosing what to measure, and how far a measure can be trusted."""
+"""Bootstrap confidence intervals for metrics."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 Metrics = dict[str, float]
-Item = TypeVar("Item")
 _RESAMPLES = 500
-
-
-def spread(items: Sequence[Item], count: int) -> list[Item]:
-    """At most `count` items from all through the list, which in a real corpus is often in order of topic."""
-    return [items[place] for place in np.linspace(0, len(items) - 1, min(count, len(items)), dtype=int)]
 
 
 def with_intervals(measure: Callable[[np.ndarray], Metrics], groups: Sequence[Hashable]) -> Metrics:

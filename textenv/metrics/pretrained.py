@@ -84,8 +84,7 @@ class SentenceEncoder(_TextModel):
         return (first * second).sum(1)
 
     def _read(self, ids: Tensor, mask: Tensor) -> Tensor:
-        hidden = self._model(ids, attention_mask=mask).last_hidden_state
-        return functional.normalize((hidden * mask[..., None]).sum(1), dim=1).double()
+        return functional.normalize(huggingface.mean_pooled(self._model, ids, mask), dim=1).double()
 
 
 class TextClassifier(_TextModel):

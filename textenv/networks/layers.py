@@ -1,33 +1,15 @@
 """Building blocks that the networks share."""
 
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from textenv.backend.linear import linear
 from textenv.backend.precision import emulates_bfloat16
 from textenv.states import State
 
 _ROWS_FOR_CELL = 24
 """Up to here, one step on a CPU of the whole-sequence LSTM kernel is mostly its set-up."""
-
-
-class Linear(nn.Linear):
-    """`nn.Linear` on `linear`."""
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return linear(inputs, self.weight, self.bias)
-
-
-class TransposedLinear(nn.Module):
-    """The same, for a weight of shape (inputs, outputs), as GPT-2 has."""
-
-    weight: Tensor
-    bias: Tensor
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return linear(inputs, self.weight.T, self.bias)
 
 
 class Recurrence(nn.Module):
@@ -76,23 +58,3 @@ def windows(inputs: Tensor, size: int) -> Tensor:
     """(B, L + size − 1, width) → (B, L, size × width): each token beside those before it, ready for a convolution."""
     length = inputs.shape[1] - size + 1
     return torch.cat([inputs[:, start : start + length] for start in range(size)], dim=-1)
-
-
-class PickedLogSoftmax(torch.autograd.Function):
-    """(N, V) logits and (N,) ids → (N,) log-probabilities, in half the passes over the logits of `cross_entropy`."""
-
-    @staticmethod
-    def forward(context: Any, logits: Tensor, ids: Tensor) -> Tensor:
-        probabilities = logits.softmax(1, dtype=logits.dtype)
-        rows = torch.arange(len(ids), device=ids.device)
-        context.save_for_backward(probabilities, rows, ids)
-        normalizer = logits.amax(1).float() - probabilities.amax(1).float().log()
-        return logits[rows, ids].float() - normalizer
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        probabilities, rows, ids = context.saved_tensors
-        gradient = gradient.to(probabilities.dtype)
-        result = probabilities * -gradient[:, None]
-        result[rows, ids] += gradient
-        return result, None

@@ -11,7 +11,7 @@ from itertools import count
 from numbers import Real
 from pathlib import Path
 from traceback import extract_tb
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -67,7 +67,7 @@ class Reward(ABC):
     @cached_property
     def plugins(self) -> list["Plugin"]:
         """Each plug-in once, however many terms it is in."""
-        return list(dict.fromkeys(factor for term in self.expanded() for factor in term.factors))
+        return list(dict.fromkeys(cast(Plugin, factor) for term in self.expanded() for factor in term.factors))
 
     @torch.no_grad()
     def score(self, episodes: Episodes) -> Scores:
@@ -275,9 +275,10 @@ class FunctionReward(TerminalReward):
 
     def evaluate(self, episodes: Episodes) -> PerEpisode:
         arguments = {name: getattr(episodes, name) for name in self._arguments if name in self.ARGUMENTS[:4]}
-        if episodes.sources is not None:
-            given = {"sources": episodes.source_texts, "targets": episodes.target_values.tolist()}
-            arguments |= {name: values for name, values in given.items() if name in self._arguments}
+        if episodes.sources is not None and "sources" in self._arguments:
+            arguments["sources"] = episodes.source_texts
+        if episodes.targets is not None and "targets" in self._arguments:
+            arguments["targets"] = episodes.targets.tolist()
         return self.function(**arguments)
 
 

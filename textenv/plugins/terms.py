@@ -3,17 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
 
 from textenv.episodes import Episodes
 
-if TYPE_CHECKING:
-    from textenv.plugins.base import Plugin
 
-Values = Mapping["Plugin", Tensor]
+class Factor(Protocol):
+    """What the arithmetic needs to know of a plug-in."""
+
+    dense: ClassVar[bool]
+    name: str
+    discount: float
+
+
+Values = Mapping[Any, Tensor]
 """What each plug-in gave: (B, T) if it is dense, (B, 1) if it is terminal. NaN stands for None."""
 
 
@@ -22,7 +28,7 @@ class Term:
     """A weight times one or more plug-ins."""
 
     weight: float
-    factors: tuple["Plugin", ...]
+    factors: tuple[Factor, ...]
 
     @property
     def name(self) -> str:

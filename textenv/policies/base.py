@@ -20,7 +20,7 @@ from textenv.backend.softmax import PickedLogSoftmax
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks.goal import Goal
-from textenv.states import State
+from textenv.states import State, advance_ragged
 from textenv.tokenization.vocabulary import Vocabulary
 
 _ROWS_PER_PROJECTION, _LOGITS_PER_PROJECTION = 384, 6_000_000
@@ -86,6 +86,19 @@ class Policy(nn.Module, ABC):
     @abstractmethod
     def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
         """(B, L) tokens → (B, L, width) from which the token after each is predicted, and the state after them all."""
+
+    def prefill(self, episodes: Episodes, latent: Tensor) -> tuple[Tensor, State]:
+        """Read all that `episodes` hold. Returns the (B, hidden_size) that predicts each next token, and the state."""
+        inputs = self.inputs(episodes.ids)
+        state = advance_ragged(
+            self.begin(episodes, latent), episodes.lengths, lambda rows, n, part: self(inputs[rows, :n], part)[1]
+        )
+        return self.step(inputs.gather(1, episodes.lengths[:, None])[:, 0], state)
+
+    def step(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        """Read one more token in each row, (B,). Returns what `prefill` does."""
+        hidden, state = self(tokens[:, None], state)
+        return hidden[:, 0], state
 
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.policies import Policy
 from textenv.policies.sampling import Rng, draw, uniforms
-from textenv.states import State, advance_ragged, take_rows
+from textenv.states import State, take_rows
 
 STEPS_BETWEEN_SYNCS = 8
 """Asking a GPU which rows have finished means waiting for it, so that is done only this often."""
@@ -29,6 +29,7 @@ def generate(
     return complete(policy, Episodes.from_prompts(policy.vocabulary, prompts, max_length), temperature, generator)
 
 
+@torch.no_grad()
 @cached_weights()
 def complete(
     policy: Policy, start: Episodes, temperature: float = 1.0, generator: torch.Generator | None = None
@@ -37,8 +38,8 @@ def complete(
     policy.check_episodes(start)
 
     def finish(batch: Episodes) -> Episodes:
-        tokens, state = read(policy, batch, policy.prior(len(batch), generator) * (temperature > 0))
-        return decode(policy, batch, tokens, state, temperature=temperature, rng=generator)
+        latent = policy.prior(len(batch), generator) * (temperature > 0)
+        return decode(policy, batch, *policy.prefill(batch, latent), temperature=temperature, rng=generator)
 
     return in_batches(finish, start, policy.episodes_per_batch, policy.device)
 
@@ -56,7 +57,7 @@ def in_batches(finish: Callable[[Episodes], Episodes], start: Episodes, size: in
 def decode(
     policy: Policy,
     start: Episodes,
-    tokens: Tensor,
+    hidden: Tensor,
     state: State,
     steps: int | None = None,
     forced: Tensor | None = None,
@@ -65,15 +66,19 @@ def decode(
 ) -> Episodes:
     """Write each row of `start` on until its end token, its last column or `steps` tokens (equations 2, 3 and 6).
 
-    `tokens` and `state` are what `read` gives for `start`. Where `forced`, (B, steps), holds a token and not padding,
-    that token is written. Finished rows leave the batch, unless `rng` is the (steps, B, 1, 2) numbers themselves.
+    `hidden` and `state` are what `policy.prefill` gives for `start`. Where `forced`, (B, steps), holds a token and not
+    padding, that token is written. Finished rows leave the batch, unless `rng` is the (steps, B, 1, 2) numbers.
     """
     vocabulary, given = policy.vocabulary, isinstance(rng, Tensor)
     written = start.ids.new_full((len(start), start.seq_len if steps is None else steps), vocabulary.eos_id)
     rows, room = torch.arange(len(start), device=start.device), start.room
+    tokens = rows
     for step in range(written.shape[1]):
         numbers = rng[step] if isinstance(rng, Tensor) else rng
-        tokens, state = next_tokens(policy, tokens, state, temperature, numbers)
+        if step:
+            tokens, state = next_tokens(policy, tokens, state, temperature, numbers)
+        else:
+            tokens = choose(policy, hidden, temperature, numbers)[:, 0]
         if forced is not None:
             tokens = tokens.where(forced[rows, step] == vocabulary.pad_id, forced[rows, step])
         written[:, step].index_copy_(0, rows, tokens)
@@ -87,25 +92,13 @@ def decode(
     return start.extended(written)
 
 
-@torch.no_grad()
-def read(policy: Policy, episodes: Episodes, latent: Tensor) -> tuple[Tensor, State]:
-    """Catch up with `episodes`: each row's newest token, (B,), and the policy's state just before it."""
-    inputs = policy.inputs(episodes.ids)
-    state = advance_ragged(
-        policy.begin(episodes, latent),
-        episodes.lengths,
-        lambda rows, length, part: policy(inputs[rows, :length], part)[1],
-    )
-    return inputs.gather(1, episodes.lengths[:, None])[:, 0], state
-
-
 def next_tokens(policy: Policy, tokens: Tensor, state: State, temperature: float, rng: Rng) -> tuple[Tensor, State]:
     """Feed each row its newest token, (B,), and choose the one after."""
     if policy.replays and not isinstance(rng, Tensor):
         numbers = uniforms(rng, tokens.device, len(tokens), 1)
         return policy.replayer(next_tokens, policy, tokens, state, temperature, numbers)
-    hidden, state = policy(tokens[:, None], state)
-    return choose(policy, hidden[:, 0], temperature, rng)[:, 0], state
+    hidden, state = policy.step(tokens, state)
+    return choose(policy, hidden, temperature, rng)[:, 0], state
 
 
 def choose(policy: Policy, hidden: Tensor, temperature: float, rng: Rng, count: int = 1) -> Tensor:

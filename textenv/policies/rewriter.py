@@ -11,7 +11,6 @@ from textenv.policies.base import Likelihood
 from textenv.policies.guided import plan_ahead_gate
 from textenv.policies.lstm import LstmPolicy
 from textenv.states import State
-from textenv.tasks.styles import Styles
 from textenv.tokenization.vocabulary import Vocabulary
 
 
@@ -34,7 +33,7 @@ class GuidedRewriter(LstmPolicy):
         self.goal, self.guided = goal, guided
         self.encoder, self.initial = Recurrence(width, width), nn.Linear(width, 2 * width)
         if guided:
-            features, code = (width + 1) // 2, 0 if isinstance(goal, Styles) else width
+            features, code = (width + 1) // 2, 0 if goal.names else width
             self.guider, self.gate = Guider(vocabulary, features, code, 4, goal.size), plan_ahead_gate(features, width)
         else:
             self.label = nn.Linear(goal.size, width)

@@ -7,23 +7,13 @@ from typing import Any
 from torch import nn
 
 from textenv.backend import huggingface
-from textenv.errors import InputError
-from textenv.errors import require
-from textenv.policies import CausalPolicy
-from textenv.tasks.estimators import Estimator
-from textenv.networks import Goal
-from textenv.policies import Policy
-from textenv.tasks.estimators import Readability
-from textenv.policies import Seq2SeqPolicy
-from textenv.runs import Run
-from textenv.runs import RunLike
-from textenv.runs import is_run
 from textenv.backend.seeding import seeded
+from textenv.errors import InputError, require
+from textenv.networks import Goal
+from textenv.policies import CausalPolicy, Policy, Seq2SeqPolicy
+from textenv.runs import Run, is_run
 from textenv.tokenization.subwords import SubwordVocabulary
 from textenv.tokenization.vocabulary import Vocabulary
-
-FORMULA = "formula"
-"""The name of the estimator that needs no training."""
 
 
 def run_of(source: object) -> Run | None:
@@ -68,13 +58,10 @@ def load_policy(
     )
     with seeded(0):
         model = (
-            huggingface.load_model(kind.auto_class, source) if named else source if in_place else huggingface.view(source)
+            huggingface.load_model(kind.auto_class, source)
+            if named
+            else source
+            if in_place
+            else huggingface.view(source)
         )
         return kind(SubwordVocabulary.of(source) if named or not vocabulary else vocabulary, model, goal)
-
-
-def load_estimator(source: Estimator | RunLike) -> Estimator:
-    """An estimator as it is, `"formula"`, or a run's."""
-    if isinstance(source, Estimator):
-        return source
-    return Readability() if source == FORMULA else Run(source).estimator()

@@ -19,20 +19,13 @@ from safetensors import SafetensorError
 from torch import nn
 
 from textenv.backend.distributed import main_process_only
-from textenv.errors import InputError
-from textenv.errors import require
-from textenv.tasks.estimators import Estimator
-from textenv.networks import Goal
-from textenv.tasks.levels import Levels
-from textenv.policies import Policy
-from textenv.networks import PrefixValue
-from textenv.networks import SentenceClassifier
-from textenv.runs.weights import restored
-from textenv.runs.weights import serialized
 from textenv.backend.seeding import seeded
+from textenv.errors import InputError, require
+from textenv.networks import Goal, PrefixValue, SentenceClassifier
+from textenv.policies import Policy
+from textenv.runs.weights import restored, serialized
 from textenv.tokenization.subwords import SubwordVocabulary
-from textenv.tokenization.vocabulary import Vocabulary
-from textenv.tokenization.vocabulary import WordVocabulary
+from textenv.tokenization.vocabulary import Vocabulary, WordVocabulary
 
 FORMAT = 2
 LOCK_FILE = ".textenv.lock"
@@ -158,10 +151,10 @@ class Run:
         """The style classifier that training was rewarded by."""
         return self._load("classifier")
 
-    def estimator(self) -> Estimator:
-        """A difficulty run's, or the one whose levels a simplifier writes at."""
-        goal = self.goal() if self.has("goal") else None
-        return goal.estimator if isinstance(goal, Levels) else self._load("estimator", worded=False)
+    def estimator(self) -> Any:
+        """A difficulty run's estimator, or the one that a simplifier's goal holds."""
+        held = self.goal().config.get("estimator") if self.has("goal") else None
+        return held or self._load("estimator", worded=False)
 
     def goal(self) -> Goal:
         """What the policy's targets mean."""

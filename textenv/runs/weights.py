@@ -3,30 +3,31 @@
 import inspect
 import json
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from textenv import networks
 from textenv.errors import require
 from textenv.tokenization.vocabulary import Vocabulary
 
-_NETWORKS: dict[str, type[nn.Module]] = {
-    "lstm": networks.LstmPolicy,
-    "guided-lstm": networks.GuidedPolicy,
-    "guided-rewriter": networks.GuidedRewriter,
-    "causal": networks.CausalPolicy,
-    "seq2seq": networks.Seq2SeqPolicy,
-    "sentence-classifier": networks.SentenceClassifier,
-    "prefix-value": networks.PrefixValue,
-    "readability": networks.Readability,
-    "regressor": networks.Regressor,
-    "levels": networks.Levels,
-    "styles": networks.Styles,
+_NETWORKS = {
+    "lstm": "policies.lstm:LstmPolicy",
+    "guided-lstm": "policies.guided:GuidedPolicy",
+    "guided-rewriter": "policies.rewriter:GuidedRewriter",
+    "causal": "policies.causal:CausalPolicy",
+    "seq2seq": "policies.seq2seq:Seq2SeqPolicy",
+    "sentence-classifier": "networks.classifier:SentenceClassifier",
+    "prefix-value": "networks.value:PrefixValue",
+    "readability": "tasks.estimators:Readability",
+    "regressor": "tasks.estimators:Regressor",
+    "levels": "tasks.levels:Levels",
+    "styles": "tasks.styles:Styles",
 }
-_KINDS = {network: kind for kind, network in _NETWORKS.items()}
+"""The only classes that a file can ask for, by the name that it stores."""
+_KINDS = {f"textenv.{place}": kind for kind, place in _NETWORKS.items()}
 
 
 def serialized(network: nn.Module) -> bytes:
@@ -38,7 +39,7 @@ def restored(file: Path, vocabulary: Vocabulary | None) -> Any:
     def build(entry: dict[str, Any]) -> Any:
         if entry.keys() != {"kind", "config"}:
             return entry
-        kind = _NETWORKS[entry["kind"]]
+        kind = resolve_name("textenv." + _NETWORKS[entry["kind"]])
         return kind(*[vocabulary] * ("vocabulary" in inspect.signature(kind).parameters), **entry["config"])
 
     with safe_open(file, "pt") as saved:
@@ -52,8 +53,9 @@ def restored(file: Path, vocabulary: Vocabulary | None) -> Any:
 
 
 def _description(network: Any) -> dict[str, Any]:
-    require(type(network) in _KINDS, f"A run cannot hold a {type(network).__name__}. Save its state_dict yourself.")
-    return {"kind": _KINDS[type(network)], "config": network.config}
+    place = f"{type(network).__module__}:{type(network).__name__}"
+    require(place in _KINDS, f"A run cannot hold a {type(network).__name__}. Save its state_dict yourself.")
+    return {"kind": _KINDS[place], "config": network.config}
 
 
 def _untied(network: nn.Module) -> dict[str, Tensor]:

@@ -1,80 +1,160 @@
-"""What an env's episodes are about."""
+"""What an env's episodes are about: the one object that envs, agents and commands ask."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from textenv.data import Example, read_lines
+from textenv.backend.devices import resolve_device
+from textenv.data import GRAMMAR, Corpus, Data, read_lines
 from textenv.data.files import PathArgument
 from textenv.data.tables import File
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks import Goal
-from textenv.plugins import Reward
-from textenv.tasks.pairs import demonstrations
-from textenv.tokenization.vocabulary import Vocabulary
+from textenv.plugins import Reward, RewardLike, as_reward, parse_reward
+from textenv.policies import LstmPolicy, Policy
+from textenv.runs.loading import load_vocabulary, run_of
+from textenv.tokenization.rows import Rows
+from textenv.tokenization.vocabulary import Vocabulary, WordVocabulary
 
 MAX_LENGTH = 4096
 
 
-@dataclass(frozen=True)
-class Task:
-    """All that an env is, apart from its running episodes. Our agents read it as `env.unwrapped.task`.
+class Task(ABC):
+    """All that an env is, apart from its running episodes. Agents read it as `env.unwrapped.task`.
+
+    A new task is a subclass with `load_data` and `default_reward`. Its constructor's keywords are its env's.
+
+    Args:
+        data: The examples. The default is the built-in grammar, or none if there is a `tokenizer`.
+        split: The part of `data` that episodes, rewards and agents see. The vocabulary always comes from `train`.
+        reward: A plug-in, a function or an expression. The default needs no training and no download.
+        tokenizer: A run folder, a Hugging Face tokenizer or a vocabulary. The default is the words of `data`.
+        max_length: The most tokens in an episode, prompt and end token included. The default is the run's, or one
+            that fits the data.
+        device: Where the episodes and the rewards' models live.
 
     Attributes:
+        run: The run that `tokenizer` names, if it names one.
+        corpus: All splits of the data.
+        examples: Those of `split`.
         vocabulary: The actions.
-        reward: What pays for them.
-        max_length: The most tokens in an episode, counting its prompt and its end token.
-        prompts: The beginnings that episodes are drawn from, on the env's device, with any sources and targets.
-        texts: The real sentences of the env's split, if it has data.
-        goal: What a target means, in an env that has them.
-        pairs: The rewrites in the env's split, if it has any.
+        goal: What a target means, in a task that has targets.
     """
 
-    vocabulary: Vocabulary
-    reward: Reward
-    max_length: int
-    prompts: Episodes
-    texts: list[str] | None
+    options: ClassVar[tuple[str, ...]] = ("prompt",)
+    """What `reset` can be given. The first holds the text."""
+    length_without_data: ClassVar[int] = 32
     goal: Goal | None = None
-    pairs: Sequence[Example] = ()
 
-    @cached_property
-    def device(self) -> torch.device:
-        return self.prompts.device
+    def __init__(
+        self,
+        *,
+        data: Data | None = None,
+        split: str = "train",
+        reward: RewardLike | str | None = None,
+        tokenizer: Any = None,
+        max_length: int | None = None,
+        device: str | torch.device = "cpu",
+    ) -> None:
+        self.run, self._reward = run_of(tokenizer), reward
+        self.device = torch.empty(0, device=resolve_device(device)).device
+        has_data = data is not None or tokenizer is None
+        self.corpus: Corpus = self.load_data(GRAMMAR if data is None else data) if has_data else Corpus([])
+        self.examples: list[Any] = self.corpus.split(split) if has_data else []
+        if tokenizer is None:
+            self.vocabulary: Vocabulary = WordVocabulary.build(self.sentences(self.corpus.train))
+        else:
+            self.vocabulary = load_vocabulary(self.run or tokenizer)
+        if max_length is None:
+            max_length = self.run.max_length if self.run else self.default_length()
+        self.max_length = checked_length(max_length)
+
+    @staticmethod
+    @abstractmethod
+    def load_data(data: Data) -> Corpus[Any]:
+        """The examples that a `data=` argument names."""
 
     @property
-    def draws(self) -> bool:
-        """Whether a reset must choose its beginning."""
-        return len(self.prompts) != 1
+    @abstractmethod
+    def default_reward(self) -> RewardLike | str:
+        """What the env pays when it is given no reward."""
 
-    def starts(self, choices: np.ndarray | list[int]) -> Episodes:
-        """Fresh episodes from the prompts with these numbers."""
-        return self.prompts[torch.as_tensor(choices, device=self.device)]
+    def steering_reward(self, policy: Policy) -> RewardLike | str:
+        """What the controller steers `policy` by when there is no env and no reward."""
+        return self.default_reward
 
-    def draw(self, rng: np.random.Generator, size: int | None = None) -> Any:
-        """The number of a prompt, or `size` of them."""
-        require(len(self.prompts), "This env has no sources. Give it data=, or reset it with a source and a target.")
-        return rng.integers(len(self.prompts), size=size)
+    def reward_context(self) -> dict[str, Any]:
+        """The arguments that a plug-in in a reward expression gets, if it has a parameter of that name."""
+        return {"run": self.run, "data": self.texts, "goal": self.goal}
+
+    def make_reward(self, reward: RewardLike | str) -> Reward:
+        return parse_reward(reward, **self.reward_context()) if isinstance(reward, str) else as_reward(reward)
+
+    @cached_property
+    def reward(self) -> Reward:
+        return self.make_reward(self.default_reward if self._reward is None else self._reward)
+
+    def sentences(self, examples: list[Any]) -> list[str]:
+        """All the text in `examples`."""
+        return examples
+
+    @property
+    def texts(self) -> list[str] | None:
+        """What real outputs look like, if there is data."""
+        return self.examples or None
+
+    def default_length(self) -> int:
+        train = self.corpus.train
+        return fitting_length(Rows.of(self.vocabulary, train).lengths) if train else self.length_without_data
+
+    def pose(self, texts: Sequence[str], target: Any = None) -> Episodes:
+        """An episode that has only begun for each prompt, on the CPU."""
+        return Episodes.from_prompts(self.vocabulary, texts, self.max_length)
+
+    def all_starts(self) -> Episodes:
+        """Every episode that a reset can begin with."""
+        return self.pose([""])
+
+    @cached_property
+    def prompts(self) -> Episodes:
+        """`all_starts`, on the env's device."""
+        return self.all_starts().to(self.device)
 
     def blank(self, count: int) -> Episodes:
         """Episodes with nothing in them, in the shape of this task's."""
-        episodes = Episodes.from_prompts(self.vocabulary, [""] * count, self.max_length)
-        if self.goal:
-            episodes = replace(
-                episodes, sources=episodes.ids.clone(), targets=torch.full((count,), float(self.goal.low))
-            )
-        return episodes.to(self.device)
+        return Episodes.from_prompts(self.vocabulary, [""] * count, self.max_length).to(self.device)
+
+    def real(self) -> Episodes:
+        """The examples that fit `max_length`, as finished episodes."""
+        return Episodes.from_texts(self.vocabulary, self.examples, self.max_length)
+
+    def new_policy(self) -> Policy:
+        """A network with random weights that can learn this task."""
+        return LstmPolicy(self.vocabulary)
+
+    @property
+    def random_start(self) -> bool:
+        """Whether a reset must choose among prompts."""
+        return len(self.prompts) != 1
+
+    def sample_starts(self, rng: np.random.Generator, size: int | None = None) -> Any:
+        """The index of a random one of `prompts`, or `size` of them."""
+        require(len(self.prompts), "This env has no sources. Give it data=, or reset it with a source and a target.")
+        return rng.integers(len(self.prompts), size=size)
+
+    def starts(self, indices: np.ndarray | list[int]) -> Episodes:
+        return self.prompts[torch.as_tensor(indices, device=self.device)]
 
     def posed(self, options: Mapping[str, Any], count: int) -> Episodes | None:
         """The `count` episodes that a reset's options ask for, if they ask. Each is one value for all, or one each."""
-        known = ("source", "target") if self.goal else ("prompt",)
+        known = self.options
         unknown = ", ".join(sorted(options.keys() - set(known)))
         require(not unknown, f"reset() has no option {unknown}. It takes {' and '.join(map(repr, known))}.")
         texts = options.get(known[0])
@@ -83,15 +163,7 @@ class Task:
             return None
         texts = list(texts) if isinstance(texts, list | tuple | np.ndarray) else [texts] * count
         require(len(texts) == count, f"There are {len(texts)} {known[0]}s for {count} envs.")
-        if self.goal:
-            return self.goal.pose(self.vocabulary, texts, options.get("target"), self.max_length).to(self.device)
-        return Episodes.from_prompts(self.vocabulary, texts, self.max_length).to(self.device)
-
-    def real(self) -> Episodes:
-        """The data's own episodes, of those that fit."""
-        if self.goal and self.pairs:
-            return demonstrations(self.vocabulary, self.goal, self.pairs, self.max_length)
-        return Episodes.from_texts(self.vocabulary, (not self.goal and self.texts) or [], self.max_length)
+        return self.pose(texts, options.get("target")).to(self.device)
 
 
 def listed(texts: Sequence[str] | PathArgument, keyword: str) -> Sequence[str]:

@@ -13,7 +13,11 @@ from textenv.backend import huggingface
 from textenv.backend.huggingface import ModelName
 from textenv.data import Example
 from textenv.errors import InputError, require
+from textenv.runs import Run, RunLike
 from textenv.tokenization.subwords import plain_tokenizer
+
+FORMULA = "formula"
+"""The name of the estimator that needs no training."""
 
 _BRACKETS_AND_QUOTES = re.compile(r"""-[LR][RSC]B-|[][(){}"`“”«»]|''|(?<!\w)'(?!(?:s|re|ve|ll|d|m)\b)|'(?!\w)""")
 _PIECE = re.compile(r"\w+|[^\w\s]")
@@ -124,8 +128,14 @@ class Regressor(Estimator):
         rows = [each.ids or [0] for each in self._tokenizer.encode_batch_fast(texts)]
         order, means = [], []
         for places, ids, mask in huggingface.batches(rows, self.encoder):
-            hidden = self.encoder(ids, attention_mask=mask).last_hidden_state
-            means.append((hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
+            means.append(huggingface.mean_pooled(self.encoder, ids, mask))
             order += places
         outputs = self.head(torch.cat(means))[np.argsort(order), 0].float()
         return (self.low + self.high) / 2 + outputs * (self.high - self.low) / 5
+
+
+def load_estimator(source: Estimator | RunLike) -> Estimator:
+    """An estimator as it is, `"formula"`, or a run's."""
+    if isinstance(source, Estimator):
+        return source
+    return Readability() if source == FORMULA else Run(source).estimator()

@@ -1,81 +1,105 @@
-"""What the two envs that rewrite a source share."""
+"""What the tasks that rewrite a source at a target share."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from os import PathLike
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar
 
 import torch
 
-from textenv.backend.devices import resolve_device
-from textenv.data import GRAMMAR, Corpus, Data, Example
+from textenv.data import GRAMMAR, Example
+from textenv.data.files import PathArgument
+from textenv.episodes import Episodes
 from textenv.errors import require
-from textenv.networks import Goal
-from textenv.networks.goal import Target
-from textenv.plugins import RewardLike, as_reward, parse_reward
-from textenv.runs.loading import load_vocabulary, run_of
-from textenv.tasks.base import Task, checked_length, fitting_length, listed
-from textenv.tasks.pairs import fitting, requests, token_counts
-from textenv.tokenization.vocabulary import WordVocabulary
+from textenv.networks.goal import Goal, Target
+from textenv.policies import Policy, Seq2SeqPolicy
+from textenv.tasks.base import Task, fitting_length, listed
+from textenv.tasks.pairs import demonstrations, fitting, requests, token_counts
 
-_LENGTH_WITHOUT_DATA = 64
 SLACK = 1.25
 """A rewrite may be longer than any of the data's sentences."""
 
 
-@dataclass(kw_only=True)
-class Rewriting:
-    """An env's keywords.
+class RewritingTask(Task):
+    """It takes the keywords of `Task`, where a source has fewer than `max_length` tokens, and these.
 
-    Attributes:
-        data: The examples. The default is the built-in grammar, or none if there is a `tokenizer`.
-        split: The part of `data` that episodes are drawn from. The vocabulary always comes from `train`.
-        reward: A plug-in, a function or an expression. The default needs no training and no download.
-        tokenizer: A run folder, a Hugging Face tokenizer or a vocabulary. The default is the words of `data`.
+    Args:
         sources: Sentences to draw from instead of the data's, as a list or a file.
         target: What to ask of `sources`: one target for all, or one each.
-        max_length: The most tokens in an output, with its end token. A source has fewer.
-        device: Where the episodes and the rewards' models live.
+        goal: What a target means. The default is the `tokenizer` run's, or else one that suits the data.
     """
 
-    data: Data | None = None
-    split: str = "train"
-    reward: RewardLike | str | None = None
-    tokenizer: Any = None
-    sources: Sequence[str] | str | PathLike[str] | None = None
-    target: Target | Sequence[Target] = None
-    max_length: int | None = None
-    device: str | torch.device = "cpu"
+    options = ("source", "target")
+    length_without_data = 64
+    goal_type: ClassVar[type[Goal]]
+    goal: Goal
 
-    def __post_init__(self) -> None:
-        require(self.target is None or self.sources is not None, "target= goes with sources=.")
-        self.run = run_of(self.tokenizer)
-        self.saved_goal = self.run.goal() if self.run and self.run.has("goal") else None
+    def __init__(
+        self,
+        *,
+        sources: Sequence[str] | PathArgument | None = None,
+        target: Target | Sequence[Target] = None,
+        goal: Goal | None = None,
+        **keywords: Any,
+    ) -> None:
+        require(target is None or sources is not None, "target= goes with sources=.")
+        super().__init__(**keywords)
+        self._sources, self._target = None if sources is None else listed(sources, "sources"), target
+        goal = goal or (self.run.goal() if self.run and self.run.has("goal") else None)
+        self.goal = goal if isinstance(goal, self.goal_type) else self.default_goal()
 
-    def corpus(self, load: Callable[[Data], Corpus[Example]]) -> Corpus[Example]:
-        if self.data is None:
-            return load(GRAMMAR) if self.tokenizer is None else Corpus([])
-        return load(self.data)
+    @abstractmethod
+    def default_goal(self) -> Goal:
+        """The targets that the data has."""
 
-    def task(self, corpus: Corpus[Example], pairs: list[Example], goal: Goal, reward: str, **context: object) -> Task:
-        """Episodes are drawn from the `pairs` that fit. `reward` is the default, and plug-ins are offered `context`."""
-        if self.tokenizer is None:
-            vocabulary: Any = WordVocabulary.build([text for e in corpus.train for text in (e.text, e.source) if text])
-        else:
-            vocabulary = load_vocabulary(self.run or self.tokenizer)
-        length = self.max_length if self.max_length is not None or not self.run else self.run.max_length
-        if length is None:
-            length = fitting_length(token_counts(vocabulary, corpus.train), SLACK) if pairs else _LENGTH_WITHOUT_DATA
-        kept, device = fitting(vocabulary, pairs, checked_length(length)), resolve_device(self.device)
-        require(kept or not pairs, f"No example fits in max_length={length} tokens.")
-        written, chosen = [pair for pair in kept if pair.text], reward if self.reward is None else self.reward
-        texts = [example.text for example in corpus.split(self.split)] if pairs else None
-        if isinstance(chosen, str):
-            chosen = parse_reward(chosen, run=self.run, data=texts, pairs=written or None, goal=goal, **context)
-        if self.sources is None:
-            starts = requests(vocabulary, goal, kept, length)
-        else:
-            sources = listed(self.sources, "sources")
-            starts = goal.pose(vocabulary, sources, self.target, length)
-            vocabulary.warn_of_unknown(sources)
-        return Task(vocabulary, as_reward(chosen), length, starts.to(device), texts, goal, written)
+    @abstractmethod
+    def with_targets(self, examples: list[Example]) -> list[Example]:
+        """The examples as requests: each with a source, a level or style to ask for, and any reference as its text."""
+
+    @cached_property
+    def pairs(self) -> list[Example]:
+        """The requests in the split that fit `max_length`."""
+        kept = fitting(self.vocabulary, self.with_targets(self.examples), self.max_length)
+        require(kept or not self.examples, f"No example fits in max_length={self.max_length} tokens.")
+        return kept
+
+    @property
+    def offline(self) -> bool:
+        """Whether defaults must do without downloads, as they do on the built-in grammar."""
+        return GRAMMAR in (self.corpus.source, self.run and self.run.source)
+
+    def reward_context(self) -> dict[str, Any]:
+        """`pairs` has the validation split's too, so that a reward that needs references can score its sources."""
+        examples = self.examples + (self.corpus.validation if self.examples is self.corpus.train else [])
+        return super().reward_context() | {"pairs": [example for example in examples if example.source] or None}
+
+    def sentences(self, examples: list[Example]) -> list[str]:
+        return [text for example in examples for text in (example.text, example.source) if text]
+
+    @property
+    def texts(self) -> list[str] | None:
+        return [example.text for example in self.examples] or None
+
+    def default_length(self) -> int:
+        train = self.corpus.train
+        return fitting_length(token_counts(self.vocabulary, train), SLACK) if train else self.length_without_data
+
+    def pose(self, texts: Sequence[str], target: Any = None) -> Episodes:
+        return self.goal.pose(self.vocabulary, texts, target, self.max_length)
+
+    def all_starts(self) -> Episodes:
+        if self._sources is None:
+            return requests(self.vocabulary, self.goal, self.pairs, self.max_length)
+        self.vocabulary.warn_of_unknown(self._sources)
+        return self.pose(self._sources, self._target)
+
+    def blank(self, count: int) -> Episodes:
+        empty = super().blank(count)
+        return replace(empty, sources=empty.ids.clone()).with_targets(torch.full((count,), float(self.goal.low)))
+
+    def real(self) -> Episodes:
+        return demonstrations(self.vocabulary, self.goal, [pair for pair in self.pairs if pair.text], self.max_length)
+
+    def new_policy(self) -> Policy:
+        return Seq2SeqPolicy.from_scratch(self.vocabulary, self.goal, self.max_length, width=128)

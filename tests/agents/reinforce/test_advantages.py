@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from textenv.agents.reinforce.advantages import ReturnScale, discounted, held, leave_one_out, returns_of
+from textenv.agents.reinforce.advantages import discounted, held, leave_one_out, returns_of
+from textenv.agents.reinforce.scale import ReturnScale
 from textenv.episodes import Episodes
 from textenv.rewards import Discriminator, GuiderMatching
 

@@ -7,15 +7,13 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from textenv.agents import GenerateSettings
-from textenv.agents import Reinforce
-from textenv.agents import train_generate
+from textenv.agents import GenerateSettings, Reinforce, train_generate
 from textenv.data import Example
 from textenv.episodes import Episodes
 from textenv.errors import InputError
-from textenv.tasks.pairs import demonstrations
 from textenv.plugins import parse_reward
 from textenv.runs import Run
+from textenv.tasks.pairs import demonstrations
 
 
 @pytest.fixture

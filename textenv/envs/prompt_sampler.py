@@ -13,7 +13,7 @@ class PromptSampler:
 
     def __init__(self, task: Task, size: int) -> None:
         self._task = task
-        self._rngs = np.random.default_rng().spawn(size) if task.draws else []
+        self._rngs = np.random.default_rng().spawn(size) if task.random_start else []
         self._choices, self._used = np.zeros((len(self._rngs), _AHEAD), np.int64), np.full(size, _AHEAD)
 
     def seed(self, row: int, seed: int) -> None:
@@ -25,7 +25,7 @@ class PromptSampler:
         if not self._rngs:
             return self._task.starts(np.zeros_like(rows))
         for row in rows[self._used[rows] == _AHEAD].tolist():
-            self._choices[row], self._used[row] = self._task.draw(self._rngs[row], _AHEAD), 0
+            self._choices[row], self._used[row] = self._task.sample_starts(self._rngs[row], _AHEAD), 0
         used = self._used[rows]
         self._used[rows] = used + 1
         return self._task.starts(self._choices[rows, used])

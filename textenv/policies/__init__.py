@@ -1,0 +1,10 @@
+"""Policies: distributions over the next token, and the loop that generates text from them."""
+
+from textenv.policies.base import Policy
+from textenv.policies.causal import CausalPolicy
+from textenv.policies.guided import GuidedPolicy
+from textenv.policies.lstm import LstmPolicy
+from textenv.policies.rewriter import GuidedRewriter
+from textenv.policies.seq2seq import Seq2SeqPolicy
+
+__all__ = ["CausalPolicy", "GuidedPolicy", "GuidedRewriter", "LstmPolicy", "Policy", "Seq2SeqPolicy"]

@@ -1,0 +1,1 @@
+"""How each task's outputs are measured."""

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from copy import deepcopy
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, Self
 
 import torch
@@ -15,24 +13,18 @@ from textenv.agents.recipes.phases import Progress
 from textenv.backend import distributed
 from textenv.backend.devices import resolve_device
 from textenv.backend.precision import Precision, resolve_precision
-from textenv.backend.seeding import seeded
 from textenv.data import Corpus
 from textenv.data.files import PathArgument
-from textenv.episodes import Episodes
 from textenv.errors import require
-from textenv.networks import SentenceClassifier
-from textenv.plugins import Reward
-from textenv.policies import Policy
 from textenv.runs import Run, is_run
 from textenv.runs.run import check_vacant, locked, run_files
 from textenv.tasks.estimators import FORMULA
-from textenv.tasks.styles import Styles
 from textenv.tokenization.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeSettings:
-    """All that decides a run's weights, apart from its data."""
+    """The settings that, with the data, determine a run's weights."""
 
     recipe: ClassVar[str]
 
@@ -60,7 +52,7 @@ class Training:
     Args:
         out: The run folder.
         device: `"auto"` is CUDA when there is one.
-        precision: Of the network's matrix products. A resumed run keeps its own, and its number of threads.
+        precision: The precision of matrix products. A resumed run keeps its own, and its number of threads.
         resume: Go on from the last checkpoint in `out`, or start if it has no run. Only `rl_steps` may differ.
         overwrite: Replace a run that is in `out`.
         report: Called after every update.
@@ -120,7 +112,7 @@ class Training:
     def open(
         self, settings: RecipeSettings, corpus: Corpus, network: nn.Module, vocabulary: Vocabulary | None, length: int
     ) -> Run:
-        """Create the run, or check that the resumed one is of these settings and this data. `precision` is settled."""
+        """Create the run, or check that the resumed one is of these settings and this data. It resolves `precision`."""
         self._lock()
         record: dict[str, Any] = {"settings": asdict(settings)}
         record["data"] = {"source": corpus.source, "sha256": corpus.checksum()}
@@ -147,7 +139,7 @@ class Training:
             self.notify(f"Left out {before - after:,} of {before:,} sentences: over {max_length - 1} tokens long.")
 
     def note_no_validation(self) -> None:
-        self.notify("There are too few sentences to hold any out, so the validation figures are on training text.")
+        self.notify("There are too few sentences to hold any out, so the validation metrics are on training text.")
 
 
 def _check_resumable(run: Run) -> None:
@@ -162,21 +154,3 @@ def _check_resumable(run: Run) -> None:
 
 def with_validation(corpus: Corpus) -> Corpus:
     return corpus if corpus.validation else corpus.with_held_out()
-
-
-def dry_run(policy: Policy, real: Episodes, max_length: int, reward: Callable[[Run], Reward]) -> None:
-    """Try `reward(run)` with untrained networks, so that a mistake in it shows now and not after pre-training."""
-    vocabulary, real = policy.vocabulary, real[:2].trimmed().to(policy.device)
-    with TemporaryDirectory() as folder, seeded(0), distributed.alone():
-        run = Run.create(folder, vocabulary, max_length, overwrite=False)
-        if hasattr(policy, "guider"):
-            policy = deepcopy(policy).to(policy.device)  # `to` puts an LSTM's weights back in cuDNN's one buffer.
-            policy.calibrate(real, real)
-            run.save("policy", policy)
-        if isinstance(policy.goal, Styles):
-            run.save("classifier", SentenceClassifier(vocabulary, width=1, styles=policy.goal.names))
-        if not policy.goal:
-            discriminator = SentenceClassifier(vocabulary, width=1)
-            discriminator.updates += 1
-            run.save("discriminator", discriminator)
-        reward(run).score(real)

@@ -8,10 +8,9 @@ from torch.nn import functional
 
 from textenv.agents.recipes.base import RecipeSettings, Training, with_validation
 from textenv.agents.recipes.phases import BestWeights, Phases
-from textenv.agents.recipes.supervised import Batches
-from textenv.backend.optimization import adamw, optimizer_step, schedule
+from textenv.agents.recipes.supervised import Batches, SupervisedTrainer
 from textenv.backend.precision import autocast
-from textenv.backend.seeding import seeded, seeded_per_process
+from textenv.backend.seeding import seeded
 from textenv.data import GRAMMAR, Data, load_levels
 from textenv.data.files import PathArgument
 from textenv.errors import require
@@ -36,7 +35,7 @@ class DifficultySettings(RecipeSettings):
     batch_size: int = 32
     """Sentences in an update."""
     learning_rate: float = 1e-4
-    """AdamW's highest."""
+    """Peak learning rate of the AdamW optimizer."""
 
     def __post_init__(self) -> None:
         require(
@@ -66,19 +65,13 @@ def train_difficulty(
             training.note_no_validation()
         held_out = (corpus.validation or corpus.train)[:_VALIDATION_SENTENCES]
         batches = Batches(torch.tensor(list(map(len, texts))), settings.batch_size, settings.seed)
-        optimizer, steps = (
-            adamw(estimator.parameters(), 0.01),
-            settings.steps or min(max(3 * batches.per_epoch, 100), 3000),
-        )
+        steps = settings.steps or min(max(3 * batches.per_epoch, 100), 3000)
 
-        def update(step: int) -> Metrics:
-            schedule(optimizer, settings.learning_rate, step, steps)
-            rows, weight = batches[step]
-            with seeded_per_process(settings.seed, "regression", step), autocast(training.precision, training.device):
+        def loss(step: int, rows: torch.Tensor, weight: float) -> tuple[torch.Tensor, Metrics]:
+            with autocast(training.precision, training.device):
                 estimates = estimator([texts[row] for row in rows])
-            loss = functional.mse_loss(estimates, levels[rows].to(training.device))
-            optimizer_step(optimizer, weight * loss / levels.var(), max_norm=1.0)
-            return {"squared_error": loss.item()}
+            error = functional.mse_loss(estimates, levels[rows].to(training.device))
+            return weight * error / levels.var(), {"squared_error": error.item()}
 
         def validate() -> Metrics:
             errors = level_errors(estimator.levels([e.text for e in held_out]), [e.level or 0.0 for e in held_out])
@@ -86,7 +79,13 @@ def train_difficulty(
 
         def regression() -> None:
             best = BestWeights(estimator, "validation_rmse", validate)
-            phases.run("regression", steps, update, {"estimator": estimator, "optimizer": optimizer}, best=best)
+            rate, seed = settings.learning_rate, settings.seed
+            trainer = SupervisedTrainer(
+                "regression", estimator.parameters(), batches, loss, steps=steps, learning_rate=rate, seed=seed
+            )
+            phases.run(
+                "regression", steps, trainer.update, {"estimator": estimator, "optimizer": trainer.optimizer}, best=best
+            )
             run.save("estimator", estimator)
 
         phases = Phases(run, training.report, training.notify, announce=training.announce)

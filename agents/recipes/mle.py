@@ -1,20 +1,19 @@
 """Maximum likelihood on real text: the first phase of both papers."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 import torch
 
 from textenv.agents.recipes.phases import BestWeights, Phases
-from textenv.agents.recipes.supervised import Batches
+from textenv.agents.recipes.supervised import Batches, SupervisedTrainer
 from textenv.backend import distributed
-from textenv.backend.optimization import adamw, optimizer_step, schedule
-from textenv.backend.seeding import seeded_per_process
 from textenv.episodes import Episodes
 from textenv.errors import require
+from textenv.metrics.intervals import Metrics
 from textenv.policies import Policy
 
-MOST_STEPS = 10_000
+MAX_STEPS = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +26,10 @@ class MleSettings:
     batch_size: int = 64
     """Sentences in an update."""
     learning_rate: float | None = None
-    """AdamW's highest. The default is 4e-3 for an LSTM, 2e-3 for a new Transformer and 1e-4 for a pre-trained one."""
+    """Peak learning rate. The default is 4e-3 for an LSTM, 2e-3 for a new Transformer, 1e-4 for a pre-trained one."""
     weight_decay: float | None = None
-    """AdamW's. The default is 200 over the updates in a pass, at most 1.5, since a small corpus needs more; for a
-    Transformer, 0.1."""
+    """Weight decay of AdamW. The default is 200 over the updates in a pass, at most 1.5, since a small corpus needs
+    more; for a Transformer, 0.1."""
 
     def __post_init__(self) -> None:
         require(self.batch_size >= 1 and (self.steps is None or self.steps >= 1), "MLE needs a step and a sentence.")
@@ -38,53 +37,34 @@ class MleSettings:
         require(rate > 0 and (self.weight_decay or 0) >= 0, "The MLE rates cannot be negative.")
 
 
-class _Defaults(NamedTuple):
-    steps: int
-    learning_rate: float
-    weight_decay: float
-
-
-def _defaults(policy: Policy, per_epoch: int, most: int) -> _Defaults:
-    if policy.pretrained:
-        return _Defaults(min(max(per_epoch, 50), 400), 1e-4, 0.1)
-    steps = min(max(12 * per_epoch, 300), most)
-    return _Defaults(steps, 2e-3, 0.1) if policy.caches else _Defaults(steps, 4e-3, min(1.5, 200 / per_epoch))
-
-
-class Pretrainer:
-    """Fits a policy, and its guider if it has one, to `real`. Update i depends on the seed and i alone.
-
-    Attributes:
-        steps: How many updates the schedule has.
-    """
+class Pretrainer(SupervisedTrainer):
+    """Trains a policy, and its guider if it has one, with cross-entropy on `real` (the simplification paper's L_c)."""
 
     def __init__(
-        self, policy: Policy, real: Episodes, settings: MleSettings, seed: int, most: int = MOST_STEPS
+        self, policy: Policy, real: Episodes, settings: MleSettings, seed: int, max_steps: int = MAX_STEPS
     ) -> None:
-        self._policy, self._real, self._seed = policy, real, seed
+        self._policy, self._real = policy, real
+        tokens_per_batch = min(len(real), settings.batch_size) * real.lengths.float().mean().item()
         if real.sources is None:
-            self._batches = Batches(real.lengths, settings.batch_size, seed)
+            batches = Batches(real.lengths, settings.batch_size, seed)
         else:  # Two lengths must both be alike, which takes a wider choice.
-            self._batches = Batches(real.lengths + real.source_lengths, settings.batch_size, seed, sorted_together=32)
-        defaults = _defaults(policy, self._batches.per_epoch, most)
-        self.steps, self._rate = settings.steps or defaults.steps, settings.learning_rate or defaults.learning_rate
-        decay = defaults.weight_decay if settings.weight_decay is None else settings.weight_decay
-        self.optimizer = adamw(policy.parameters(), decay)
-        self._tokens_per_batch = min(len(real), settings.batch_size) * real.lengths.float().mean().item()
-
-    def update(self, step: int) -> dict[str, float]:
-        """Take update number `step`, from 0, and return its losses for each token."""
-        schedule(self.optimizer, self._rate, step, self.steps)
-        rows, weight = self._batches[step]
-        batch = self._real[rows].trimmed().to(self._policy.device)
-        with seeded_per_process(self._seed, "mle", step), self._policy.autocast():
-            likelihood = self._policy.train().likelihood(batch)
-        self._policy.eval()
-        losses = torch.stack([likelihood.nll, *likelihood.auxiliary.values()])
-        total = losses.sum() * distributed.size() * (weight > 0)
-        # A fixed divisor and a loose clip: else batches of short sentences weigh more, and the policy writes short.
-        optimizer_step(self.optimizer, total / self._tokens_per_batch, max_norm=5.0)
-        return dict(zip(["nll", *likelihood.auxiliary], (losses / likelihood.tokens).tolist(), strict=True))
+            batches = Batches(real.lengths + real.source_lengths, settings.batch_size, seed, sorted_together=32)
+        if policy.pretrained:
+            steps, rate, decay = min(max(batches.per_epoch, 50), 400), 1e-4, 0.1
+        else:
+            steps = min(max(12 * batches.per_epoch, 300), max_steps)
+            rate, decay = (2e-3, 0.1) if policy.caches else (4e-3, min(1.5, 200 / batches.per_epoch))
+        super().__init__(
+            "mle",
+            policy.parameters(),
+            batches,
+            partial(_likelihood_loss, policy, real, tokens_per_batch),
+            steps=settings.steps or steps,
+            learning_rate=settings.learning_rate or rate,
+            seed=seed,
+            weight_decay=decay if settings.weight_decay is None else settings.weight_decay,
+            max_norm=5.0,
+        )
 
     def run(self, phases: Phases, validation: Episodes) -> None:
         """Take all the updates that are left, and end with the weights that were best on `validation`."""
@@ -92,3 +72,16 @@ class Pretrainer:
         best = BestWeights(policy, "validation_nll", lambda: {"validation_nll": policy.held_out_nll(validation)})
         phases.run("mle", self.steps, self.update, {"policy": policy, "optimizer": self.optimizer}, best=best)
         policy.calibrate(self._real, validation)
+
+
+def _likelihood_loss(
+    policy: Policy, real: Episodes, tokens_per_batch: float, step: int, rows: torch.Tensor, weight: float
+) -> tuple[torch.Tensor, Metrics]:
+    """The negative log-likelihood and any auxiliary losses. The metrics are per token."""
+    with policy.autocast():
+        likelihood = policy.train().likelihood(real[rows].trimmed().to(policy.device))
+    policy.eval()
+    losses = torch.stack([likelihood.nll, *likelihood.auxiliary.values()])
+    metrics = dict(zip(["nll", *likelihood.auxiliary], (losses / likelihood.tokens).tolist(), strict=True))
+    # A fixed divisor and a loose clip: else batches of short sentences weigh more, and the policy's texts shorten.
+    return losses.sum() * distributed.size() * (weight > 0) / tokens_per_batch, metrics

@@ -34,7 +34,7 @@ class Stateful(Protocol):
 
 @dataclass(frozen=True)
 class Progress:
-    """Where training is. At a checkpoint, `metrics` are means since the last one, with any validation figures."""
+    """Where training is. At a checkpoint, `metrics` are means since the last one, with any validation metrics."""
 
     phase: str
     step: int
@@ -45,11 +45,11 @@ class Progress:
 
 
 class BestWeights:
-    """A copy of a network's weights from when a validation figure was best.
+    """A copy of a network's weights from when a validation metric was best.
 
     Args:
-        network: Whose weights.
-        figure: The one of `validate`'s figures that decides.
+        network: The network whose weights are copied.
+        metric: The name of the validation metric that decides.
         validate: Measures the network as it is now.
         highest: Whether more is better.
         tolerance: Later weights are kept until they are this much worse than the best.
@@ -58,19 +58,19 @@ class BestWeights:
     def __init__(
         self,
         network: nn.Module,
-        figure: str,
+        metric: str,
         validate: Callable[[], Metrics],
         *,
         highest: bool = False,
         tolerance: float = 0.0,
     ) -> None:
-        self.network, self.figure, self._validate = network, figure, validate
+        self.network, self.metric, self._validate = network, metric, validate
         self._sign, self._tolerance = -1 if highest else 1, tolerance
         self.loss, self.step, self.weights = math.inf, 0, dict[str, Tensor]()
 
     def offer(self, step: int) -> Metrics:
         metrics = distributed.mean_metrics(self._validate())
-        loss = self._sign * metrics[self.figure]
+        loss = self._sign * metrics[self.metric]
         require(math.isfinite(loss), "Training diverged. Lower the learning rate.")
         if loss < self.loss + self._tolerance:
             self.loss, self.step, self.weights = min(loss, self.loss), step, deepcopy(self.network.state_dict())
@@ -148,7 +148,7 @@ class Phases:
             best.network.load_state_dict(best.weights)
             if best.step < steps:
                 self._notify(
-                    f"{PHASES[phase]}: {best.figure} got worse after update {best.step}, so those weights are kept."
+                    f"{PHASES[phase]}: {best.metric} got worse after update {best.step}, so those weights are kept."
                 )
 
     def _save(self, state: dict[str, Any]) -> None:

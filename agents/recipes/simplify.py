@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from textenv.agents.recipes.base import Training, dry_run, with_validation
-from textenv.agents.recipes.rewriting import TRANSFORMER, Rewriter, RewritingSettings
+from textenv.agents.recipes.base import Training, with_validation
+from textenv.agents.recipes.rewriting import TRANSFORMER, VALIDATION_REWRITES, RewritingRecipe, RewritingSettings
 from textenv.data import GRAMMAR, Corpus, Data, Example, load_pairs
 from textenv.data.corpus import references_by_source, spread
 from textenv.data.files import PathArgument
-from textenv.envs.simplify import SimplifyVectorEnv
 from textenv.errors import require
 from textenv.metrics import sari
-from textenv.plugins import Reward, parse_reward
 from textenv.runs import Run, RunLike
+from textenv.tasks import SimplificationTask
 from textenv.tasks.estimators import Estimator, load_estimator
 from textenv.tasks.levels import Levels
-from textenv.tasks.pairs import check_scale, default_estimator, demonstrations, levelled
+from textenv.tasks.pairs import check_scale, default_estimator, levelled
 
 REWARD_WITHOUT_REFERENCES = "difficulty + 0.03 * meaning"
 REWARD, OFFLINE_REWARD = f"{REWARD_WITHOUT_REFERENCES} + 0.02 * sari", "difficulty + 0.2 * sari"
@@ -48,7 +47,7 @@ SIMPLIFY_PRESETS = {
         rl=replace(SimplifySettings().rl, baseline="none", normalize=False, kl=0.0),
     ),
 }
-"""`paper` is a Transformer from nothing, and L_r as printed: the difficulty reward alone, with no baseline."""
+"""`paper` is a Transformer from scratch, and the RL loss L_r as printed: the difficulty reward alone, no baseline."""
 
 
 def train_simplify(
@@ -70,18 +69,18 @@ def train_simplify(
                 training.notify("A resumed run keeps its own copy of the estimator.")
             estimator = training.resumed.estimator()
         goal = Levels(default_estimator(corpus.train) if estimator is None else load_estimator(estimator))
-        rewriter = Rewriter(training, settings, corpus, goal)
+        recipe = RewritingRecipe(training, settings, corpus, goal)
         if settings.relabel or corpus.train[0].level is None:
             training.notify(f"The targets are model-labelled, with {goal.describe()} from the estimator.")
         else:
             check_scale(corpus.train, goal.estimator)
-        kept = rewriter.fitting(corpus.train, aloud=True), rewriter.fitting(corpus.validation)
+        kept = recipe.fitting(corpus.train, warn=True), recipe.fitting(corpus.validation)
         training.announce("Estimating the levels of the sources and the targets")
         train, validation = (levelled(pairs, goal.estimator, relabel=settings.relabel) for pairs in kept)
         if not validation:
             training.note_no_validation()
         validation = validation or train
-        sources = rewriter.requests([*train, *validation]).source_texts
+        sources = recipe.requests([*train, *validation]).source_texts
         levels = goal.source_levels(sources).tolist()
         drop = fmean(level - (pair.level or 0) for level, pair in zip(levels, train, strict=False))
         require(
@@ -90,44 +89,35 @@ def train_simplify(
             "levels where higher is simpler, negate them.",
         )
         goal.step.fill_(typical_step := max(0.0, drop))
-        expression = settings.reward_expression(offline=rewriter.offline)
-
-        def reward(run: Run) -> Reward:
-            pairs = Corpus([*train, *validation])
-            texts = [pair.text for pair in train]
-            return parse_reward(expression, run=run, estimator=goal.estimator, goal=goal, pairs=pairs, data=texts)
+        expression = settings.reward_expression(offline=recipe.offline)
+        recipe.set_task(SimplificationTask, data=Corpus(train, validation), goal=goal, reward=expression)
 
         def pretrain() -> None:
-            rewriter.pretrain(train, validation)
-            _choose_step(rewriter, goal, validation, typical_step)
+            recipe.pretrain(train, validation)
+            _choose_step(recipe, goal, validation, typical_step)
 
-        real = demonstrations(rewriter.vocabulary, goal, train[:2], rewriter.max_length)
-        training.announce("Trying the reward")
-        dry_run(rewriter.policy, real, rewriter.max_length, reward)
-        rewriter.open(validation)
-        rewriter.before_rl(pretrain)
+        recipe.dry_run(recipe.demonstrations(train[:2]))
+        recipe.open(recipe.requests(validation[:8]))
+        recipe.before_rl(pretrain)
         if settings.rl_steps:
-            training.announce("Preparing the reward and the env")
-            paid = reward(rewriter.run)
-            envs = SimplifyVectorEnv(tokenizer=rewriter.run, data=Corpus(train), reward=paid, device=training.device)
-            rewriter.reinforce(envs, validation, paid, settle_after=200)
-            _choose_step(rewriter, goal, validation, typical_step)
-        rewriter.run.save("policy", rewriter.policy)
-        return rewriter.run
+            recipe.reinforce(recipe.requests(spread(validation, VALIDATION_REWRITES)), decay_after=200)
+            _choose_step(recipe, goal, validation, typical_step)
+        recipe.run.save("policy", recipe.policy)
+        return recipe.run
 
 
-def _choose_step(rewriter: Rewriter, goal: Levels, validation: Sequence[Example], typical: float) -> None:
+def _choose_step(recipe: RewritingRecipe, goal: Levels, validation: Sequence[Example], typical: float) -> None:
     """Make the default step the one with the best SARI. Asked for the typical one, a policy edits less than people."""
-    rewriter.training.announce("Choosing the default step by validation SARI")
+    recipe.training.announce("Choosing the default step by validation SARI")
     references = references_by_source(validation)
     sources = spread(list(references), _VALIDATION_SOURCES)
 
     def score(step: float) -> float:
         goal.step.fill_(step)
-        outputs = rewriter.rewrite(rewriter.requests([Example("", source) for source in sources])).texts
+        outputs = recipe.greedy(recipe.requests([Example("", source) for source in sources])).texts
         return sari(sources, outputs, [references[source] for source in sources])
 
     scores = {multiple * typical: score(multiple * typical) for multiple in _STEPS_TRIED}
     goal.step.fill_(max(scores, key=scores.__getitem__))
     tried = ", ".join(f"{value:.1f} at {step:.2f}" for step, value in scores.items())
-    rewriter.training.notify(f"The default step is {goal.step:.2f} levels. Validation SARI is {tried}.")
+    recipe.training.notify(f"The default step is {goal.step:.2f} levels. Validation SARI is {tried}.")

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from textenv.agents.recipes.supervised import Batches
-from textenv.backend.optimization import adamw, optimizer_step, schedule
-from textenv.backend.seeding import seeded, seeded_per_process
+from textenv.agents.recipes.supervised import Batches, SupervisedTrainer
+from textenv.backend.seeding import seeded
 from textenv.episodes import Episodes
 from textenv.metrics.intervals import Metrics
 from textenv.networks import SentenceClassifier
@@ -20,7 +19,7 @@ _STYLE_WEIGHT, _ENTROPY_WEIGHT = 1.0, 1.0
 _CODE_CLASSIFIER_SHARE = 0.1
 
 
-class SoftArgmaxTrainer:
+class SoftArgmaxTrainer(SupervisedTrainer):
     """Keeps a policy reconstructing `real`, while its code loses the style and its rewrites gain the other one.
 
     For the first tenth of the updates only the code's classifier learns. It goes on learning after that, since the
@@ -36,30 +35,30 @@ class SoftArgmaxTrainer:
         self, policy: GuidedRewriter, classifier: SentenceClassifier, real: Episodes, steps: int, seed: int
     ) -> None:
         self._policy, self._classifier = policy, classifier.eval().requires_grad_(False)
-        self._real, self._steps, self._seed = real, steps, seed
-        self._batches = Batches(real.lengths, _BATCH, seed + 1)
+        self._real = real
         with seeded(seed, "code classifier"):
             self.code_classifier = nn.Linear(policy.hidden_size, policy.goal.size).to(policy.device)
-        self.optimizer = adamw([*policy.parameters(), *self.code_classifier.parameters()], 0.01)
+        parameters = [*policy.parameters(), *self.code_classifier.parameters()]
+        batches = Batches(real.lengths, _BATCH, seed + 1)
+        super().__init__(
+            "adversarial", parameters, batches, self.loss, steps=steps, learning_rate=_RATE, seed=seed, max_norm=5.0
+        )
 
-    def update(self, step: int) -> Metrics:
-        rows, weight = self._batches[step]
+    def loss(self, step: int, rows: Tensor, weight: float) -> tuple[Tensor, Metrics]:
+        """The sum of the code classifier's, reconstruction, entropy and style losses, and each by name."""
         policy, batch = self._policy, self._real[rows].trimmed().to(self._policy.device)
-        schedule(self.optimizer, _RATE, step, self._steps)
-        with seeded_per_process(self._seed, "adversarial", step), policy.autocast():
+        with policy.autocast():
             code, styles = policy.encode(batch), batch.target_values.long()
             losses = {"code_classifier": functional.cross_entropy(self.code_classifier(code.detach()), styles)}
-            if step >= _CODE_CLASSIFIER_SHARE * self._steps:
+            if step >= _CODE_CLASSIFIER_SHARE * self.steps:
                 likelihood = policy.train().likelihood(batch)
                 policy.eval()
                 losses["nll"] = likelihood.nll / len(batch)
                 losses |= {name: loss / len(batch) for name, loss in likelihood.auxiliary.items()}
                 losses["entropy"] = -_ENTROPY_WEIGHT * style_entropy(code, self.code_classifier)
                 losses["style"] = _STYLE_WEIGHT * self._style_loss(batch, code)
-        optimizer_step(
-            self.optimizer, weight * torch.stack([loss.float() for loss in losses.values()]).sum(), max_norm=5.0
-        )
-        return {name: loss.item() for name, loss in losses.items()}
+        total = torch.stack([loss.float() for loss in losses.values()]).sum()
+        return weight * total, {name: loss.item() for name, loss in losses.items()}
 
     def _style_loss(self, batch: Episodes, code: Tensor) -> Tensor:
         """The classifier's cross-entropy on each sentence rewritten in another style."""

@@ -8,29 +8,27 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from textenv.agents.recipes.base import Training, dry_run, with_validation
+from textenv.agents.recipes.base import Training, with_validation
 from textenv.agents.recipes.mle import MleSettings
 from textenv.agents.recipes.phases import BestWeights
-from textenv.agents.recipes.rewriting import GUIDED_LSTM, LSTM, Rewriter, RewritingSettings
+from textenv.agents.recipes.rewriting import GUIDED_LSTM, LSTM, VALIDATION_REWRITES, RewritingRecipe, RewritingSettings
 from textenv.agents.recipes.soft_argmax import SoftArgmaxTrainer
-from textenv.agents.recipes.supervised import Batches
+from textenv.agents.recipes.supervised import Batches, SupervisedTrainer
 from textenv.agents.reinforce import ReinforceSettings
-from textenv.backend.optimization import adamw, optimizer_step, schedule
-from textenv.backend.seeding import seeded, seeded_per_process
+from textenv.backend.seeding import seeded
 from textenv.data import GRAMMAR, Corpus, Data, Example, load_styles
 from textenv.data.corpus import spread
 from textenv.data.examples import style_names
 from textenv.data.files import PathArgument
 from textenv.data.style_swaps import StyleSwaps
-from textenv.envs.transfer import TransferVectorEnv
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.metrics.intervals import Metrics
 from textenv.networks import SentenceClassifier
-from textenv.plugins import Reward, parse_reward
 from textenv.policies import GuidedRewriter
 from textenv.runs import Run
-from textenv.tasks.pairs import demonstrations, in_other_styles
+from textenv.tasks import TransferTask
+from textenv.tasks.pairs import in_other_styles
 from textenv.tasks.styles import Styles
 
 REWARD, OFFLINE_REWARD = "style * content + 0.05 * fluency", "style * content"
@@ -76,43 +74,38 @@ def train_transfer(
     with Training(out, **keywords) as training:
         corpus = with_validation(load_styles(data))
         goal = Styles(style_names(corpus.train))
-        rewriter = Rewriter(training, settings, corpus, goal)
-        train = _balanced(rewriter.fitting(corpus.train, aloud=True), goal.names, settings.seed)
-        validation = spread(rewriter.fitting(corpus.validation), _VALIDATION_SENTENCES)
+        recipe = RewritingRecipe(training, settings, corpus, goal)
+        train = _balanced(recipe.fitting(corpus.train, warn=True), goal.names, settings.seed)
+        validation = spread(recipe.fitting(corpus.validation), _VALIDATION_SENTENCES)
         if not validation:
             training.note_no_validation()
         validation = validation or spread(train, _VALIDATION_SENTENCES)
-        expression = settings.reward_expression(offline=rewriter.offline)
+        expression = settings.reward_expression(offline=recipe.offline)
         asked = in_other_styles(validation, goal.names)
-
-        def reward(run: Run) -> Reward:
-            return parse_reward(expression, run=run, goal=goal, examples=Corpus(train), data=[e.text for e in train])
+        recipe.set_task(TransferTask, data=Corpus(train), goal=goal, reward=expression)
 
         def pretrain() -> None:
             if settings.soft_argmax_steps:
-                return rewriter.pretrain(_as_own_sources(train), _as_own_sources(validation))
+                return recipe.pretrain(_as_own_sources(train), _as_own_sources(validation))
             training.announce("Making training pairs by swapping style words")
             swaps = StyleSwaps(train, goal.names)
-            pairs, held_out = (rewriter.fitting(swaps.pairs(each, settings.seed)) for each in (train, validation))
+            pairs, held_out = (recipe.fitting(swaps.pairs(each, settings.seed)) for each in (train, validation))
             require(
                 any(p.source != p.text for p in pairs), "No word tells these styles apart. Give more sentences of each."
             )
-            return rewriter.pretrain(pairs, held_out or pairs)
+            return recipe.pretrain(pairs, held_out or pairs)
 
-        training.announce("Trying the reward")
-        dry_run(rewriter.policy, _reconstructions(rewriter, train[:2]), rewriter.max_length, reward)
-        rewriter.open(asked)
-        rewriter.phases.once("classifier", lambda: _train_classifier(rewriter, goal, train, validation))
-        rewriter.before_rl(pretrain)
+        real = recipe.demonstrations(_as_own_sources(train[:2]))
+        recipe.dry_run(real, lambda: {"classifier": SentenceClassifier(recipe.vocabulary, 1, styles=goal.names)})
+        recipe.open(recipe.requests(asked[:8]))
+        recipe.phases.once("classifier", lambda: _train_classifier(recipe, goal, train, validation))
+        recipe.before_rl(pretrain)
         if settings.soft_argmax_steps:
-            rewriter.before_rl(lambda: _train_adversarially(rewriter, settings, train), "adversarial")
+            recipe.before_rl(lambda: _train_adversarially(recipe, settings, train), "adversarial")
         if settings.rl_steps:
-            training.announce("Preparing the reward and the env")
-            paid = reward(rewriter.run)
-            envs = TransferVectorEnv(tokenizer=rewriter.run, data=Corpus(train), reward=paid, device=training.device)
-            rewriter.reinforce(envs, asked, paid)
-        rewriter.run.save("policy", rewriter.policy)
-        return rewriter.run
+            recipe.reinforce(recipe.requests(spread(asked, VALIDATION_REWRITES)))
+        recipe.run.save("policy", recipe.policy)
+        return recipe.run
 
 
 def _balanced(examples: Sequence[Example], names: Sequence[str], seed: int) -> list[Example]:
@@ -128,46 +121,41 @@ def _as_own_sources(examples: Sequence[Example]) -> list[Example]:
     return [example._replace(source=example.text) for example in examples]
 
 
-def _reconstructions(rewriter: Rewriter, examples: Sequence[Example]) -> Episodes:
-    return demonstrations(rewriter.vocabulary, rewriter.goal, _as_own_sources(examples), rewriter.max_length)
-
-
 def _train_classifier(
-    rewriter: Rewriter, goal: Styles, train: Sequence[Example], validation: Sequence[Example]
+    recipe: RewritingRecipe, goal: Styles, train: Sequence[Example], validation: Sequence[Example]
 ) -> None:
-    seed, device = rewriter.settings.seed, rewriter.training.device
-    real, held_out = (_reconstructions(rewriter, examples) for examples in (train, validation))
+    seed, device = recipe.settings.seed, recipe.training.device
+    real, held_out = (recipe.demonstrations(_as_own_sources(examples)) for examples in (train, validation))
     with seeded(seed, "classifier"):
-        classifier = SentenceClassifier(rewriter.vocabulary, _CLASSIFIER_WIDTH, styles=goal.names).to(device).eval()
+        classifier = SentenceClassifier(recipe.vocabulary, _CLASSIFIER_WIDTH, styles=goal.names).to(device).eval()
         torch.nn.init.normal_(classifier.embedding.weight, std=0.1)
-    batches, optimizer = Batches(real.lengths, _CLASSIFIER_BATCH, seed), adamw(classifier.parameters(), 0.01)
+    batches = Batches(real.lengths, _CLASSIFIER_BATCH, seed)
     steps = min(max(2 * batches.per_epoch, 100), 1500)
 
-    def losses(batch: Episodes) -> torch.Tensor:
+    def cross_entropy(batch: Episodes) -> torch.Tensor:
         batch = batch.trimmed().to(device)
         return functional.cross_entropy(classifier.logits(batch.ids, batch.lengths), batch.target_values.long())
 
-    def update(step: int) -> Metrics:
-        schedule(optimizer, 3e-3, step, steps)
-        rows, weight = batches[step]
-        with seeded_per_process(seed, "classifier", step):
-            classifier.train()
-            optimizer_step(optimizer, weight * (loss := losses(real[rows])), max_norm=1.0)
-            classifier.eval()
-        return {"loss": loss.item()}
+    def loss(step: int, rows: torch.Tensor, weight: float) -> tuple[torch.Tensor, Metrics]:
+        classifier.train()
+        value = cross_entropy(real[rows])
+        classifier.eval()
+        return weight * value, {"loss": value.item()}
 
-    best = BestWeights(classifier, "validation_loss", lambda: {"validation_loss": losses(held_out).item()})
-    rewriter.phases.run(
-        "classifier", steps, update, {"network": classifier, "optimizer": optimizer}, best=best, spacing=2.5
+    trainer = SupervisedTrainer(
+        "classifier", classifier.parameters(), batches, loss, steps=steps, learning_rate=3e-3, seed=seed
     )
-    rewriter.run.save("classifier", classifier)
+    best = BestWeights(classifier, "validation_loss", lambda: {"validation_loss": cross_entropy(held_out).item()})
+    parts: dict[str, Any] = {"network": classifier, "optimizer": trainer.optimizer}
+    recipe.phases.run("classifier", steps, trainer.update, parts, best=best, spacing=2.5)
+    recipe.run.save("classifier", classifier)
 
 
-def _train_adversarially(rewriter: Rewriter, settings: TransferSettings, train: Sequence[Example]) -> None:
-    policy, steps = rewriter.policy, settings.soft_argmax_steps
+def _train_adversarially(recipe: RewritingRecipe, settings: TransferSettings, train: Sequence[Example]) -> None:
+    policy, steps = recipe.policy, settings.soft_argmax_steps
     assert isinstance(policy, GuidedRewriter)
-    classifier, real = rewriter.run.classifier().to(policy.device), _reconstructions(rewriter, train)
+    classifier, real = recipe.run.classifier().to(policy.device), recipe.demonstrations(_as_own_sources(train))
     trainer = SoftArgmaxTrainer(policy, classifier, real, steps, settings.seed)
     parts: dict[str, Any] = {"policy": policy, "optimizer": trainer.optimizer, "code": trainer.code_classifier}
-    rewriter.phases.run("adversarial", steps, trainer.update, parts)
+    recipe.phases.run("adversarial", steps, trainer.update, parts)
     policy.calibrate(real, real[:_VALIDATION_SENTENCES])

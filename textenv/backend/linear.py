@@ -1,4 +1,4 @@
-"""The matrix product of a linear layer, by the fastest route that PyTorch has."""
+"""Linear layers that use oneDNN's matrix product on the CPUs where it beats PyTorch's default, MKL."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,59 +13,61 @@ from torch.nn import functional
 
 from textenv.backend.precision import emulates_bfloat16
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-_FEWEST_MULTIPLICATIONS = 2**20
-"""A smaller product does not repay oneDNN's set-up."""
-_MOST_ROWS_TO_PACK_FOR, _USES_BEFORE_PACKING = 96, 4
-"""Packing a weight makes a product with few rows up to twice as fast, and costs as much as several of them."""
+_USE_ONEDNN = (
+    all(hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight"))
+    and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    and "AMD" in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "AMD")  # Not in old PyTorch.
+)
+"""These private operators beat MKL on AMD: 2× with AVX-512, 6% with AVX2. A fixed rule, so seeded runs repeat."""
+_MIN_MULTIPLICATIONS = 2**20
+"""Below this many multiplications, oneDNN's overhead outweighs its speed."""
+_MAX_ROWS_TO_PACK, _USES_BEFORE_PACKING = 96, 4
+"""Packing a weight into oneDNN's layout makes small batches up to twice as fast, but costs several products."""
 
 _View = tuple[object, ...]
 
 
 @dataclass
-class _Converted:
+class _WeightCache:
     cast: dict[_View, Tensor] = field(default_factory=dict)
     packed: dict[_View, Tensor] = field(default_factory=dict)
     uses: Counter[_View] = field(default_factory=Counter)
 
 
-_CONVERTED: ContextVar[_Converted | None] = ContextVar("converted", default=None)
+_CACHE: ContextVar[_WeightCache | None] = ContextVar("weight_cache", default=None)
 
 
 @contextmanager
 def cached_weights() -> Iterator[None]:
-    """A promise that no weight changes in here, so that `linear` may keep a copy of each in a faster form."""
-    token = _CONVERTED.set(_CONVERTED.get() or _Converted())
+    """Let `linear` cache cast or packed copies of weights. No weight may change inside this context."""
+    token = _CACHE.set(_CACHE.get() or _WeightCache())
     try:
         yield
     finally:
-        _CONVERTED.reset(token)
+        _CACHE.reset(token)
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`functional.linear`, through oneDNN on a CPU.
-
-    PyTorch would give a float32 product to MKL, which does not use AVX-512 on AMD processors.
-    """
+    """Compute `functional.linear`, through oneDNN for large float32 products on the CPUs where that is faster."""
     if emulates_bfloat16(inputs):
         with torch.autocast("cpu", enabled=False):
             bias = bias if bias is None else bias.float()
             return linear(inputs.float(), _cast(weight, torch.float32).float(), bias).bfloat16()
     if torch.is_autocast_enabled("cpu" if inputs.is_cpu else "cuda"):
         return functional.linear(inputs, _cast(weight, torch.bfloat16), bias)
-    large = inputs.numel() * weight.shape[0] >= _FEWEST_MULTIPLICATIONS
-    if not (large and inputs.is_cpu and _HAS_ONEDNN and weight.dtype == torch.float32):
+    large = inputs.numel() * weight.shape[0] >= _MIN_MULTIPLICATIONS
+    if not (large and inputs.is_cpu and _USE_ONEDNN and weight.dtype == torch.float32):
         return functional.linear(inputs, weight, bias)
     rows = inputs.reshape(-1, inputs.shape[-1])
     if torch.is_grad_enabled():
         outputs = _Product.apply(rows, weight, bias)
     else:
-        outputs = _product(rows, _packed(weight) if len(rows) <= _MOST_ROWS_TO_PACK_FOR else weight, bias)
+        outputs = _product(rows, _packed(weight) if len(rows) <= _MAX_ROWS_TO_PACK else weight, bias)
     return outputs.view(*inputs.shape[:-1], -1)
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """(N, width) and (M, width) → (N, M). It is the operator that `torch.compile` uses, and has no gradient."""
+    """(N, in) rows and an (out, in) weight → (N, out), by the operator that `torch.compile` uses. No gradient."""
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias if bias is None else bias.contiguous(), "none", [], "")
 
 
@@ -87,38 +89,38 @@ class _Product(torch.autograd.Function):
 
 
 def _cast(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """Autocast would convert a weight that takes no gradient again at every token."""
-    known = _CONVERTED.get()
-    if known is None or weight.dtype == dtype or (weight.requires_grad and torch.is_grad_enabled()):
+    """Cast a weight once and cache it. Autocast would cast a weight that needs no gradient again at every token."""
+    cache = _CACHE.get()
+    if cache is None or weight.dtype == dtype or (weight.requires_grad and torch.is_grad_enabled()):
         return weight
-    if (view := _view(weight)) not in known.cast:
-        known.cast[view] = weight.detach().to(dtype)
-    return known.cast[view]
+    if (view := _view(weight)) not in cache.cast:
+        cache.cast[view] = weight.detach().to(dtype)
+    return cache.cast[view]
 
 
 def _packed(weight: Tensor) -> Tensor:
-    if (known := _CONVERTED.get()) is None:
+    if (cache := _CACHE.get()) is None:
         return weight
-    known.uses[view := _view(weight)] += 1
-    if known.uses[view] == _USES_BEFORE_PACKING:
-        known.packed[view] = torch.ops.mkldnn._reorder_linear_weight(weight, _MOST_ROWS_TO_PACK_FOR)
-    return known.packed.get(view, weight)
+    cache.uses[view := _view(weight)] += 1
+    if cache.uses[view] == _USES_BEFORE_PACKING:
+        cache.packed[view] = torch.ops.mkldnn._reorder_linear_weight(weight, _MAX_ROWS_TO_PACK)
+    return cache.packed.get(view, weight)
 
 
 def _view(weight: Tensor) -> _View:
-    """A slice or a transpose is a new object each time, so it is known by its owner and its place in that."""
+    """Return a weight's cache key. A slice or transpose is a new object each time, so use its base and layout."""
     return weight if weight._base is None else weight._base, weight.shape, weight.stride(), weight.storage_offset()
 
 
 class Linear(nn.Linear):
-    """`nn.Linear` on `linear`."""
+    """An `nn.Linear` that computes with `linear`."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self.weight, self.bias)
 
 
 class TransposedLinear(nn.Module):
-    """The same, for a weight of shape (inputs, outputs), as GPT-2 has."""
+    """A linear layer whose weight has shape (inputs, outputs), like GPT-2's `Conv1D`."""
 
     weight: Tensor
     bias: Tensor

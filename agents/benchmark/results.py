@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from scipy import stats
 
 from textenv.agents.benchmark.trials import Trial
@@ -18,7 +19,7 @@ from textenv.agents.benchmark.trials import Trial
 class Row:
     """One agent on one reward, over its seeds.
 
-    `curve` has the mean of each figure at each evaluation. `intervals` has the half-width of the return's 95%
+    `curve` has the mean of each metric at each evaluation. `intervals` has the half-width of the return's 95%
     confidence interval at each, by Student's t, and is None with one seed.
     """
 
@@ -70,14 +71,13 @@ def write_results(rows: Sequence[Row], folder: Path) -> None:
         writer.writerow(["reward", "agent", "seeds", "learning_rate", *rows[0].final, "return_interval"])
         for row in rows:
             interval = row.intervals[-1] if row.intervals else ""
-            writer.writerow(
-                [_cell(row.reward), _cell(row.agent), row.seeds, row.learning_rate, *row.final.values(), interval]
-            )
+            names = _cell(row.reward), _cell(row.agent)
+            writer.writerow([*names, row.seeds, row.learning_rate, *row.final.values(), interval])
     _curves(rows).savefig(folder / "curves.png", dpi=110)
 
 
 def _cell(text: str) -> str:
-    """A spreadsheet would run an expression such as `-repetition` as a formula."""
+    """Escape a CSV cell, as a spreadsheet would run an expression such as `-repetition` as a formula."""
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
@@ -100,6 +100,7 @@ def _curves(rows: Sequence[Row]) -> Figure:
                     x, y, row.intervals, color=colour, marker="o", markersize=4, elinewidth=0.6, label=row.agent
                 )
             axes.set(xlabel=f"Training {unit}", ylabel="Return", xscale="log")
+            axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,.10g}", minor_formatter="")
             axes.set_title(reward or "The env's own reward", parse_math=False)
         pair[0].legend(fontsize="small")
     return figure

@@ -22,9 +22,9 @@ class Classifier(OnDevice, TerminalReward):
     def __init__(self, model: ModelName, label: str | None = None, goal: Goal | None = None) -> None:
         self.network = TextClassifier(model)
         labels = self.network.labels
-        self.unsafe_in_product = "its score has no floor, so add it instead." if len(labels) == 1 else None
+        self.unsafe_in_product = "its score can be negative, so add it instead." if len(labels) == 1 else None
         wanted = [label] if label else labels if len(labels) == 1 else goal.names if goal else []
-        require(wanted, f"Say which label earns: label= one of {', '.join(labels)}.")
+        require(wanted, f"Choose the label to reward: pass label= as one of {', '.join(labels)}.")
         self._columns = np.array([self.network.column(each) for each in wanted])
 
     def evaluate(self, episodes: Episodes) -> np.ndarray:

@@ -15,14 +15,14 @@ from textenv.tokenization.vocabulary import Vocabulary
 
 
 class DifficultyError(TerminalReward):
-    """The squared error of a text's level, mapped from the scale's widest onto `r_min` and from 0 onto `r_max`.
+    """The squared error of a text's level, mapped linearly: 0 gives `r_max`, and the largest possible gives `r_min`.
 
-    Alone it pays for junk, since any short text is easy. Add a term for meaning.
+    Alone it rewards junk, since any short text is easy. Add a term for meaning.
 
     Args:
         estimator: A run folder, an estimator, or `"formula"`.
-        r_min: The least reward.
-        r_max: The greatest.
+        r_min: The lowest reward.
+        r_max: The highest reward.
         target: One level for every text, in place of the episodes' own targets.
         goal: What the env's targets mean, to check them against the estimator's scale.
     """

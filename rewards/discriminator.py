@@ -24,7 +24,7 @@ class Discriminator(Learned, TerminalReward):
 
     Args:
         run: A run folder, or a classifier.
-        probability: Pay the probability instead, as the paper does. That form can be multiplied.
+        probability: Return the probability instead, as the paper does. That form can be multiplied.
         data: Real sentences. With them it goes on learning from the agent's episodes; without, it is frozen.
         frozen: Do not learn, even with `data`.
         learning_rate: Learning rate of the AdamW optimizer for those updates.
@@ -45,7 +45,7 @@ class Discriminator(Learned, TerminalReward):
         self.vocabulary, self.probability = self.network.vocabulary, probability
         self.unsafe_in_product = None if probability else "it gives log-odds. Use probability=True, or add it."
         self._real = None if data is None or frozen else Episodes.from_texts(self.vocabulary, load_texts(data))
-        self._unwritable = special_mask(self.vocabulary)
+        self._special = special_mask(self.vocabulary)
         self._rare = None if self._real is None else self._rare_tokens(self._real)
         self._learning_rate = learning_rate
 
@@ -68,7 +68,9 @@ class Discriminator(Learned, TerminalReward):
         require(
             len(fitting), f"No real sentence fits in max_length={episodes.seq_len}, so the discriminator cannot learn."
         )
-        real = self._writable(self._real[fitting[torch.randint(len(fitting), (len(episodes),))]]).to(episodes.device)
+        real = self._without_unknown(self._real[fitting[torch.randint(len(fitting), (len(episodes),))]]).to(
+            episodes.device
+        )
         self.network.train()
         margins = torch.cat([self.network(real), -self.network(episodes)])
         self.network.eval()
@@ -85,15 +87,15 @@ class Discriminator(Learned, TerminalReward):
         self._optimizer.load_state_dict(state["optimizer"])
 
     def _rare_tokens(self, real: Episodes) -> Tensor:
-        """The rarest quarter of the tokens that real texts have and a policy can write."""
+        """The rarest quarter of the tokens that occur in real texts and that a policy can generate."""
         counts = torch.bincount(real.ids[real.written & ~real.last], minlength=len(self.vocabulary))
-        tokens = torch.nonzero(counts * ~self._unwritable)[:, 0]
+        tokens = torch.nonzero(counts * ~self._special)[:, 0]
         require(len(tokens), "No word of the discriminator's data is in its vocabulary.")
         return tokens[counts[tokens] <= counts[tokens].float().quantile(0.25)]
 
-    def _writable(self, real: Episodes) -> Episodes:
-        """With a random rare token for each unknown one, which no policy can write and would give the text away."""
-        unknown = self._unwritable[real.ids] & real.written
+    def _without_unknown(self, real: Episodes) -> Episodes:
+        """Replace each `<unk>` with a random rare token. Policies never generate it, so it would mark text as real."""
+        unknown = self._special[real.ids] & real.written
         if self._rare is None or not unknown.any():
             return real
         stand_ins = self._rare[torch.randint(len(self._rare), real.ids.shape)]

@@ -10,7 +10,7 @@ from textenv.rewards.learned import OnDevice
 
 
 class Fluency(OnDevice, TerminalReward):
-    """The mean log-probability of the text's tokens under a causal language model, less its source's if it has one.
+    """The mean log-probability of the text's tokens under a causal language model, minus its source's if it has one.
 
     An empty text gets −10, which is about what random tokens get.
     """

@@ -16,12 +16,12 @@ from textenv.states import State
 
 
 class GuiderMatching(Learned, DenseReward):
-    """For each token, how closely the text's features moved as the guider foresaw c tokens earlier.
+    """For each token, how closely the text's features match what the guider predicted `horizon` tokens earlier.
 
     Args:
         run: A run folder, or a trained guided policy.
-        centred: Subtract what real text earns at each position. The paper does not, and so pays for length.
-        discount: γ.
+        centred: Subtract real text's mean reward at each position. The paper does not, and so rewards length.
+        discount: The discount factor γ that our agents apply to this term's return.
     """
 
     name = "guider"

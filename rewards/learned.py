@@ -18,7 +18,7 @@ class OnDevice:
 
 
 class Learned(OnDevice):
-    """Also keeps it away from ids that it was not trained on."""
+    """Like `OnDevice`, and refuses an env whose vocabulary is not the one that the network was trained with."""
 
     name: str
     vocabulary: Vocabulary

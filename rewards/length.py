@@ -19,10 +19,8 @@ class Length(TerminalReward):
     """
 
     def __init__(self, target: float | None = None, data: Data | None = None) -> None:
-        require(
-            target is not None or data is not None,
-            "The length reward needs a target, as in length(12), or data to take it from.",
-        )
+        given = target is not None or data is not None
+        require(given, "The length reward needs a target, as in length(12), or data to take it from.")
         require(target is None or target > 0, f"The target length is above 0, not {target}.")
         self.target = target
         self._texts = load_texts(data) if target is None and data is not None else []

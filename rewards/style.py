@@ -20,8 +20,8 @@ class Style(Learned, TerminalReward):
     """The probability that a text is in its episode's target style.
 
     Args:
-        run: A run of `textenv train transfer`, whose classifier then judges.
-        examples: Otherwise, sentences with styles. Naive Bayes over their words judges, which needs no training.
+        run: A run of `textenv train transfer`, whose classifier then scores the texts.
+        examples: Otherwise, sentences with styles. Naive Bayes on their word counts then scores the texts.
         goal: What the env's targets mean, to check that they are these styles.
     """
 

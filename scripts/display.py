@@ -56,7 +56,7 @@ def notify(message: str) -> None:
 
 
 def measure_rows(columns: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
-    """For each figure that some column has, its label and its value in each."""
+    """Build a table row for each metric that some column has: its label, then its value in each column."""
     return [
         [label, *(_cell(metrics, key, form) for metrics in columns.values())]
         for key, (label, form) in _ROWS.items()
@@ -69,7 +69,7 @@ def _cell(metrics: Mapping[str, float], key: str, form: str) -> str:
 
 
 def print_measures(title: str, columns: Mapping[str, Mapping[str, float]]) -> None:
-    """A table on standard output, with a column of an `Evaluator`'s figures under each heading."""
+    """Print a table to standard output, with a column of metrics under each heading."""
     table = Table("", box=box.SIMPLE_HEAD)
     for heading in columns:
         table.add_column(Text(heading), justify="right", overflow="fold")
@@ -80,7 +80,7 @@ def print_measures(title: str, columns: Mapping[str, Mapping[str, float]]) -> No
 
 
 class TrainingDisplay:
-    """A bar for each phase, the latest figures and a few current samples.
+    """A bar for each phase, the latest metrics and a few current samples.
 
     A log file gets a line at each stage and checkpoint, and the latest state every half minute.
     """
@@ -96,7 +96,7 @@ class TrainingDisplay:
             console=self._console,
         )
         self._tasks: dict[str, progress.TaskID] = {}
-        self._figures: dict[str, float] = {}
+        self._metrics: dict[str, float] = {}
         self._samples: Sequence[str] = ()
         self._sampled_at = 0.0
         self._status = ""
@@ -112,7 +112,7 @@ class TrainingDisplay:
             ended.set()
 
     def _log_status(self, ended: Event) -> None:
-        """It has a thread of its own, since one stage or update can take minutes."""
+        """Log the status periodically. This runs in its own thread, since one stage or update can take minutes."""
         began = time.monotonic()
         while not self._console.is_terminal and not ended.wait(_SECONDS_BETWEEN_LINES):
             if self._status:
@@ -133,9 +133,9 @@ class TrainingDisplay:
         self._status = ""
         if now.phase not in self._tasks:
             self._tasks[now.phase] = self._bars.add_task(PHASES[now.phase], total=now.steps)
-            self._figures = {}
+            self._metrics = {}
         self._bars.update(self._tasks[now.phase], completed=now.step)
-        self._figures = self._figures | now.metrics
+        self._metrics = self._metrics | now.metrics
         if time.monotonic() - self._sampled_at > _SECONDS_BETWEEN_SAMPLES:
             self._samples, self._sampled_at = now.sample(4), time.monotonic()
 
@@ -146,7 +146,7 @@ class TrainingDisplay:
         metrics = Table.grid(padding=(0, 2))
         metrics.add_column(style="cyan")
         metrics.add_column(justify="right")
-        for name, value in self._figures.items():
+        for name, value in self._metrics.items():
             metrics.add_row(Text(name), f"{value:.3f}")
         samples = (Text(sample, style="italic", no_wrap=True, overflow="ellipsis") for sample in self._samples)
         return Group(self._bars, "", metrics, "", *samples, *stage)

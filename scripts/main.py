@@ -15,11 +15,11 @@ from textenv.errors import InputError
 
 COMMANDS = {
     "train": "train a model into a run folder",
-    "sample": "write or rewrite texts with a run",
+    "sample": "generate or rewrite texts with a run",
     "evaluate": "measure a run on held-out data",
     "score": "measure the lines of a file",
     "benchmark": "compare agents under one budget",
-    "speed": "time textenv against its peers",
+    "speed": "time textenv against other implementations",
 }
 
 

@@ -20,7 +20,7 @@ def bleu(file: str, /, references: str, order: Order = 4) -> None:
 
     Args:
         file: A sentence on each line. A blank line is an empty output, and scores 0.
-        references: A file, of which every line counts, or a data set, of which the test split does.
+        references: A file with a reference on each line, or a data set, whose test split is used.
         order: The longest n-gram.
     """
     texts = read_lines(references) if File.of(references).path.is_file() else load_corpus(references).split("test")
@@ -43,9 +43,9 @@ def sari(file: str, /, references: tuple[str, ...], sources: str | None = None, 
 
     Args:
         file: A rewrite on each line.
-        references: Files in line with it; or, with no --sources, a data set such as asset, whose test split counts.
-        sources: What was rewritten, in line with it.
-        parts: Print it with the scores for adding, keeping and deleting, each on a line with its name.
+        references: Files aligned with `file`; or, with no --sources, a data set such as asset (its test split).
+        sources: The source sentences, aligned line by line with `file`.
+        parts: Also print the add, keep and delete scores. Each line is then a name, a tab and a number.
     """
     if sources:
         outputs, originals, *columns = read_aligned([file, sources, *references])

@@ -14,12 +14,12 @@ def take_rows(state: State, rows: Tensor) -> State:
 
 
 def put_rows(state: State, rows: Tensor, new: State) -> State:
-    """A copy of `state` with `rows` replaced. Where one is smaller, as a cache that grows may be, it is widened."""
+    """A copy of `state` with `rows` replaced. Where sizes differ, as KV caches' do, the smaller is left-padded."""
     return tuple(_put(part, rows, update) for part, update in zip(state, new, strict=True))
 
 
 def widened(tensor: Tensor, shape: Sequence[int]) -> Tensor:
-    """`tensor` with zeros before it along each dimension, to make up `shape`."""
+    """Left-pad `tensor` with zeros along each dimension, up to `shape`."""
     missing = [amount for have, want in zip(tensor.shape, shape, strict=True) for amount in (0, want - have)]
     return torch.constant_pad_nd(tensor, missing[::-1]) if any(missing) else tensor
 
@@ -33,7 +33,7 @@ def _put(part: Tensor, rows: Tensor, update: Tensor) -> Tensor:
 
 
 def advance_ragged(state: State, lengths: Tensor, advance: Callable[[Tensor, int, State], State]) -> State:
-    """Take each row through its own number of tokens, with one `advance(rows, length, state)` per distinct length."""
+    """Advance each row by its own number of tokens, with one `advance(rows, length, state)` per distinct length."""
     for length in set(lengths.tolist()) - {0}:
         rows = torch.nonzero(lengths == length)[:, 0]
         state = put_rows(state, rows, advance(rows, length, take_rows(state, rows)))

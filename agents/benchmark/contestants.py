@@ -1,4 +1,4 @@
-"""Who can enter a benchmark."""
+"""The agents that a benchmark can compare."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,14 +33,14 @@ class Contestant(Protocol):
 
 @dataclass(frozen=True)
 class Entry:
-    """What every contestant is made from.
+    """The arguments that every benchmarked agent is built from.
 
     Attributes:
         envs: The vector env to train in.
         policy: Its own copy of the starting weights.
-        seed: For everything random.
-        kl: The weight of the KL anchor. It is 0 when the starting weights are random.
-        learning_rate: The one being tried.
+        seed: The agent's random seed.
+        kl: The weight of the KL penalty. It is 0 when the starting weights are random.
+        learning_rate: The learning rate for this trial.
         device: Where to train.
     """
 
@@ -53,7 +53,7 @@ class Entry:
 
 
 class _Random:
-    """Any token but a special one, with equal chance."""
+    """Samples uniformly from the tokens that are not special."""
 
     num_timesteps = 0
 
@@ -69,7 +69,7 @@ class _Random:
 
 
 class _Sb3:
-    """An SB3 algorithm on the batched env, with our network, our KL anchor and our reward updates."""
+    """An SB3 algorithm on the batched env, with our network, our KL penalty and our reward updates."""
 
     def __init__(self, algorithm: Any, policy_class: type, settings: dict[str, Any], entry: Entry) -> None:
         self._model = algorithm(
@@ -140,7 +140,7 @@ UNTUNED = (*UNTRAINED, "mpc")
 
 
 def contestant(name: str) -> Callable[[Entry], Contestant]:
-    """A built-in one by name, or `FILE.py:NAME`: a function from an `Entry` to a `Contestant`."""
+    """Look up a built-in agent, or load `FILE.py:NAME`: a function from an `Entry` to a `Contestant`."""
     file, _, function = name.rpartition(":")
     if file.endswith(".py"):
         return load_from_file(Path(file).expanduser(), function)

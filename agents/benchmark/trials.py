@@ -74,9 +74,9 @@ class Benchmark:
     seconds: float | None = None
     """The budget of a trial in seconds instead. Evaluation is not counted."""
     learning_rates: tuple[float, ...] = (3e-4,)
-    """With several, every agent tries each on a seed of its own and keeps the best."""
+    """With several, every agent tries each on a separate tuning seed and keeps the best."""
     kl: float = ReinforceSettings.kl
-    """The weight of the KL anchor, for every agent that can have one."""
+    """The weight of the KL penalty, for every agent that can have one."""
     num_envs: int = 64
     """Episodes that each agent trains on at a time."""
     episodes: int = 512
@@ -135,14 +135,14 @@ class Benchmark:
     def _curve(
         self, make: Callable[[Entry], Contestant], trained: bool, reward: str, seed: int, rate: float
     ) -> Iterator[dict[str, float]]:
-        """Each trial is judged in envs of its own, where a learned reward is as it was before any training."""
-        envs, judge = self._envs(reward, self.num_envs), self._envs(reward, min(self.episodes, _EVALUATION_ENVS))
+        """Train one agent, yielding its evaluations. These use separate envs, whose learned rewards never update."""
+        envs, eval_envs = self._envs(reward, self.num_envs), self._envs(reward, min(self.episodes, _EVALUATION_ENVS))
         with seeded(seed):
             run = self.run and Run(self.run)
             weights = "pretrained" if run and run.has("pretrained") else "policy"
             policy = run.policy(weights) if run else initial_policy(None, tasks_of(envs)[0], seed).eval()
-        policy.latent_scale = 0.0  # SB3 has nowhere to keep a latent, so nobody draws one.
-        policy.precision = "float32"  # Nor has it any other precision.
+        policy.latent_scale = 0.0  # SB3 cannot store a latent, so no agent samples one.
+        policy.precision = "float32"  # SB3 runs only in float32.
         agent, seconds = make(Entry(envs, policy, seed, self.kl if run else 0.0, rate, self.device)), 0.0
         budget = self.seconds or self.tokens or _DEFAULT_TOKENS
         for share in (_SHARES_OF_BUDGET if seed != _TUNING_SEED else (1.0,)) if trained else (0.0,):
@@ -151,7 +151,7 @@ class Benchmark:
                 agent.learn(_TOKENS_PER_CALL)
                 seconds += time.perf_counter() - began
                 require(agent.num_timesteps > before, "An agent's num_timesteps must grow with every call of `learn`.")
-            metrics = evaluate_agent(agent, judge, self.episodes, _EVALUATION_SEED + seed)
+            metrics = evaluate_agent(agent, eval_envs, self.episodes, _EVALUATION_SEED + seed)
             yield {"tokens": int(agent.num_timesteps), "seconds": seconds, **metrics}
 
     def _envs(self, reward: str, count: int) -> VectorEnv:

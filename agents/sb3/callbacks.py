@@ -1,4 +1,4 @@
-"""What `Reinforce` does around each update, as SB3 callbacks."""
+"""SB3 callbacks for `Reinforce`'s KL penalty, reward scaling and updates of learned rewards."""
 
 from copy import deepcopy
 from typing import Any
@@ -22,12 +22,12 @@ from textenv.runs.loading import load_policy
 
 
 class KlAnchor(BaseCallback):
-    """Changes the rewards that an on-policy agent learns from as `Reinforce` changes its own. Logged returns stay true.
+    """Adds `Reinforce`'s KL penalty and reward scaling to an on-policy agent's rewards. Logged returns are unchanged.
 
     Args:
         reference: The policy to stay close to.
-        kl: The weight of the KL divergence from it.
-        normalize: Measure rewards in standard deviations of the returns so far.
+        kl: The weight of the KL penalty.
+        normalize: Divide rewards by the standard deviation of the returns so far.
     """
 
     def __init__(self, reference: Policy | RunLike, kl: float = ReinforceSettings.kl, normalize: bool = True) -> None:
@@ -37,9 +37,7 @@ class KlAnchor(BaseCallback):
         self._returns, self._mean_return = np.zeros(0), 0.0
 
     def _init_callback(self) -> None:
-        require(
-            isinstance(self.model, OnPolicyAlgorithm), "The KL anchor needs an on-policy agent, such as PPO or A2C."
-        )
+        require(isinstance(self.model, OnPolicyAlgorithm), "KlAnchor needs an on-policy agent, such as PPO or A2C.")
         self._actor.policy.to(self.model.device)
         if len(self._returns) != self.training_env.num_envs:
             self._returns = np.zeros(self.training_env.num_envs)

@@ -1,4 +1,4 @@
-"""Register an env of your own, and learn it from nothing: `python own_env.py`.
+"""Register an env of your own, and train on it from scratch: `python own_env.py`.
 
 From this folder, `textenv benchmark --env own_env:Alphabet-v0` runs on it too.
 """

@@ -1,4 +1,4 @@
-"""Train SB3's PPO from a run's weights, under the same KL anchor as our agent: `python train_with_sb3.py RUN`."""
+"""Train SB3's PPO from a run's weights, under the same KL penalty as our agent: `python train_with_sb3.py RUN`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Races in stepping envs, with random actions."""
+"""Speed comparisons for stepping envs, with random actions."""
 
 from collections.abc import Callable
 from functools import partial

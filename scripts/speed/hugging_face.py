@@ -1,4 +1,4 @@
-"""Races with Hugging Face models, against transformers' own way. Both sides have random weights, in float32."""
+"""Speed comparisons with transformers on Hugging Face models. Both sides have random weights, in float32."""
 
 from collections.abc import Callable
 from dataclasses import replace

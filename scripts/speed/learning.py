@@ -1,4 +1,4 @@
-"""Races in sampling and in learning. The networks have random weights, and the texts random words."""
+"""Speed comparisons for sampling and training. The networks have random weights, and the texts random words."""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,7 +27,7 @@ _WIDTH, _WORDS, _LENGTH, _DROPOUT = 256, 5000, 20, 0.3
 
 
 def policy_of(device: torch.device, words: int = _WORDS, *, guided: bool = False) -> LstmPolicy:
-    """It never writes the end token, so that nothing is gained by dropping finished rows."""
+    """Build a policy that never samples the end token, so that nothing is gained by dropping finished rows."""
     vocabulary = WordVocabulary([f"w{index}" for index in range(words - 3)])
     policy = (GuidedPolicy if guided else LstmPolicy)(vocabulary, _WIDTH, _DROPOUT).to(device).eval()
     policy.bias.data[vocabulary.eos_id] = -30
@@ -36,7 +36,7 @@ def policy_of(device: torch.device, words: int = _WORDS, *, guided: bool = False
 
 
 def adversarial_reward(policy: LstmPolicy) -> Reward:
-    """guider + discriminator. It calibrates the policy's guider."""
+    """Build the reward `guider + discriminator`, calibrating the policy's guider."""
     texts = _texts(64)
     real, classifier = Episodes.from_texts(policy.vocabulary, texts), SentenceClassifier(policy.vocabulary)
     policy.calibrate(real, real)
@@ -45,14 +45,14 @@ def adversarial_reward(policy: LstmPolicy) -> Reward:
 
 
 def _texts(count: int) -> list[str]:
-    """Of about the lengths of captions."""
+    """Make random texts of about the lengths of captions."""
     rng = np.random.default_rng(0)
     lengths = (7 + rng.geometric(0.25, count)).clip(max=_LENGTH - 1).tolist()
     return [" ".join(f"w{index}" for index in rng.integers(_WORDS - 3, size=(length,))) for length in lengths]
 
 
 def _operations(policy: LstmPolicy) -> int:
-    """For one token's forward pass: two for each weight of the layers that every token goes through."""
+    """Count the FLOPs of one token's forward pass: two for each weight of the layers that every token goes through."""
     layers = [policy.embedding, policy.decoder, policy.output]
     if isinstance(policy, GuidedPolicy):
         layers += [policy.guider.encoder.convolution, policy.guider.recurrence, policy.guider.head, policy.gate]
@@ -117,7 +117,7 @@ def mle_epoch(guided: bool, conditions: Conditions) -> Race:
 
 
 def update(words: int, length: int, episodes: int, conditions: Conditions) -> Race:
-    """The floor is five passes, for sampling, the KL penalty and the gradient, less the frozen embedding's."""
+    """The minimum FLOPs are five passes (sampling, KL penalty, gradient), minus the frozen embedding's gradient."""
     policy, repeats = policy_of(conditions.device, words), max(1, 500 // (episodes * length))
     agent = Reinforce(_envs(policy, episodes, length, Length(5)), policy, batch_size=episodes, device=conditions.device)
     learn, plain = _tokens(agent), PlainReinforce(PlainLstm(words, _WIDTH, 0, conditions.device), agent.settings.kl)

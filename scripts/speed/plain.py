@@ -1,4 +1,4 @@
-"""The peers that are no package: sampling, training and planning, written for speed in plain PyTorch."""
+"""Our own baselines: sampling, training and planning, written for speed in plain PyTorch."""
 
 from copy import deepcopy
 from typing import Any
@@ -13,7 +13,7 @@ _PAD, _START = 0, 1
 _CPU_BATCH, _CPU_LOGITS, _GPU_BATCH, _GPU_LOGITS = 384, 6_000_000, 8192, 2**27
 """The most texts in a batch, and logits at a time. On a CPU, more would fall out of the cache."""
 _ROWS_FOR_CELL = 24
-"""Up to here, one step on a CPU is faster by the LSTM cell than by the whole-sequence kernel."""
+"""Up to this batch size, one step on a CPU is faster by the LSTM cell than by the whole-sequence kernel."""
 
 
 def sample_tokens(probabilities: Tensor, count: int = 1) -> Tensor:

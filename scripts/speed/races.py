@@ -1,4 +1,4 @@
-"""Timing one job against its peer."""
+"""Timing one job against its peer: another implementation of the same work."""
 
 import time
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _SECONDS_WITHOUT_WARM_UP = 3.0
 
 @dataclass(frozen=True)
 class Conditions:
-    """What the user chose."""
+    """The command-line options that jobs depend on."""
 
     device_name: str
     data: str
@@ -31,7 +31,7 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Race:
-    """One job done two ways. `operations` counts those of the matrix products that one unit cannot do without."""
+    """One job, done by textenv and by a peer. `operations` is the minimum matrix-product FLOPs per unit of work."""
 
     unit: str
     ours: Work
@@ -42,7 +42,7 @@ class Race:
 
 @dataclass(frozen=True)
 class Result:
-    """Units a second; our time over that of the `operations` at the best measured rate; and the process's memory."""
+    """Each side's units per second; our time over the minimum FLOPs' time at peak FLOP/s; and peak memory."""
 
     unit: str
     ours: float
@@ -53,7 +53,7 @@ class Result:
 
 
 def measure(make: Callable[[Conditions], Race], conditions: Conditions, repeats: int) -> Result:
-    """The medians of runs that take turns. Ours runs first, so that the peak is not the peer's."""
+    """Take the median rates of alternating runs. Ours runs first, so that peak memory excludes the peer's."""
     race, device = make(conditions), conditions.device
     our_rates = _warm_up(race.ours, device)
     peak = peak_bytes(device)
@@ -83,7 +83,7 @@ def _rate(work: Work, device: torch.device) -> float:
 
 
 def _product_rate(device: torch.device) -> float:
-    """Operations a second in a large float32 product, by the fastest route that we know."""
+    """Measure peak FLOP/s on a large float32 matrix product."""
     size = 1024 if device.type == "cpu" else 8192
     matrix = torch.randn(size, size, device=device)
     return max(_rate(lambda: 2 * size * linear(matrix, matrix, None).numel(), device) for _ in range(20))

@@ -1,4 +1,4 @@
-"""Races in starting up, reading text and scoring it."""
+"""Speed comparisons for starting up, reading text and scoring it."""
 
 import csv
 import math
@@ -25,7 +25,7 @@ _FOLDERS: list[TemporaryDirectory[str]] = []
 
 
 def _folder() -> Path:
-    """It lasts as long as the process."""
+    """Create a temporary folder that lasts as long as the process."""
     _FOLDERS.append(TemporaryDirectory())
     return Path(_FOLDERS[-1].name)
 
@@ -84,7 +84,7 @@ def table(conditions: Conditions) -> Race:
 
 
 def sari(conditions: Conditions) -> Race:
-    """The same, and no source comes twice."""
+    """Time SARI against a tenth of the input. Sources are distinct, so caching cannot help."""
     pairs, calls = load_pairs(GRAMMAR).train, count()
 
     def score(texts: int) -> int:

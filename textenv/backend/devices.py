@@ -1,4 +1,4 @@
-"""Where tensors live."""
+"""Choosing the PyTorch device."""
 
 import torch
 
@@ -6,7 +6,7 @@ from textenv.errors import InputError, require
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """The device of that name. `"auto"` is CUDA when there is one, else the CPU."""
+    """Return the named device. `"auto"` is CUDA when there is one, else the CPU."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:

@@ -25,7 +25,7 @@ _REDUCERS = WeakKeyDictionary[torch.optim.Optimizer, nn.Module]()
 
 
 def join(device: torch.device) -> torch.device:
-    """Join the other processes, if `torchrun` started this one. Returns its own device of that type."""
+    """Join the other processes, if `torchrun` started this one. Returns this process's device of that type."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         return device
     if device.type == "cuda":
@@ -37,7 +37,7 @@ def join(device: torch.device) -> torch.device:
 
 
 def _leave() -> None:
-    """A reducer that outlived the group would keep its threads running while Python shuts down, which aborts."""
+    """Free the DDP wrappers before the process group, or their threads abort Python as it shuts down."""
     _REDUCERS.clear()
     gc.collect()
     dist.destroy_process_group()
@@ -52,13 +52,13 @@ def rank() -> int:
 
 
 def own() -> tuple[int, ...]:
-    """Keys that make a seed this process's own. The first process has none, like a single one."""
+    """Return extra seed keys that differ by rank. Rank 0 has none, so it matches a single-process run."""
     return (rank(),) if rank() else ()
 
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Work in here is this process's own, as if there were no others."""
+    """Inside this context, behave as a single process: `size()` is 1 and nothing is communicated."""
     token = _ALONE.set(True)
     try:
         yield
@@ -67,7 +67,7 @@ def alone() -> Iterator[None]:
 
 
 def main_process_only(write: Callable[Arguments, None]) -> Callable[Arguments, None]:
-    """Only the first process calls `write`. The others wait until it has."""
+    """Decorate `write` so that only rank 0 calls it, while the other processes wait."""
 
     @wraps(write)
     def once(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> None:
@@ -81,7 +81,7 @@ def main_process_only(write: Callable[Arguments, None]) -> Callable[Arguments, N
 
 
 def gathered(value: Value) -> list[Value]:
-    """Every process's `value`, in order. Tensors in it should be on the CPU."""
+    """All-gather `value`, in rank order. Tensors in it should be on the CPU."""
     values = [value] * size()
     if len(values) > 1:
         dist.all_gather_object(values, value)
@@ -89,7 +89,7 @@ def gathered(value: Value) -> list[Value]:
 
 
 def concatenated(rows: Tensor) -> Tensor:
-    """The rows of every process, in order."""
+    """Concatenate every process's `rows`, in rank order."""
     return rows if size() == 1 else torch.cat(gathered(rows.cpu())).to(rows.device)
 
 
@@ -105,13 +105,13 @@ def mean_metrics(metrics: dict[str, float]) -> dict[str, float]:
 
 
 def share(rows: Tensor) -> tuple[Tensor, float]:
-    """This process's rows of a batch, and the weight of their mean loss. If it has none, it gets one of weight 0."""
+    """Return this rank's shard of a batch and its loss weight. An empty shard becomes one row of weight 0."""
     mine = rows[rank() :: size()]
     return mine if len(mine) else rows[:1], len(mine) * size() / len(rows)
 
 
 def synchronized(loss: Tensor, optimizer: torch.optim.Optimizer) -> Tensor:
-    """`loss`, whose backward pass now averages the gradients of the optimizer's weights over the processes."""
+    """Wrap `loss` so that its backward pass averages the optimizer's gradients over the processes."""
     if size() == 1:
         return loss
     if optimizer not in _REDUCERS:

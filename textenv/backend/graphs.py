@@ -19,17 +19,17 @@ class _Recording(NamedTuple):
 
 
 class Replayer:
-    """Calls functions by replaying them. Each is recorded once for each set of shapes and other arguments.
+    """Runs functions as CUDA graphs. Each is captured once for each set of shapes and other arguments.
 
-    Arguments and results may be nested tuples. A function must draw no random numbers and never wait for the device,
-    and the weights that it reads must stay where they are.
+    Arguments and results may be nested tuples. A function must not use an RNG or synchronise with the host,
+    and the weights that it reads must keep their memory addresses.
     """
 
     def __init__(self) -> None:
         self._recordings: dict[tuple[Any, ...], _Recording] = {}
 
     def __call__(self, function: Callable[..., Result], *arguments: Any, reading: tuple[int, ...] = ()) -> Result:
-        """`reading` is the `weight_places` of any networks that may have moved since an earlier call."""
+        """Call `function`. `reading` is the `weight_places` of its networks: if they move, it is captured again."""
         leaves = tree_leaves(arguments)
         key = function, reading, *((leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves)
         recording = self._recordings.pop(key) if key in self._recordings else _record(function, arguments)
@@ -46,12 +46,12 @@ class Replayer:
 
 
 def weight_places(things: Iterable[object]) -> tuple[int, ...]:
-    """The addresses of the weights of any networks among `things`."""
+    """Return the memory addresses of the weights of any networks among `things`."""
     return tuple(weight.data_ptr() for thing in things if isinstance(thing, nn.Module) for weight in thing.parameters())
 
 
 def _record(function: Callable[..., Any], arguments: tuple[Any, ...]) -> _Recording:
-    """The first call, in which libraries set themselves up, must be on a side stream and not recorded."""
+    """Capture a graph, after the warm-up call on a side stream that CUDA requires."""
     arguments = tree_map_only(Tensor, lambda tensor: tensor.clone(memory_format=torch.contiguous_format), arguments)
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())

@@ -1,4 +1,4 @@
-"""How many bits a network computes with. Weights, gradients and rewards are always float32."""
+"""Mixed precision. Weights, gradients and rewards are always float32."""
 
 from typing import Literal, get_args
 
@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from textenv.errors import require
 
 Precision = Literal["auto", "float32", "bfloat16"]
-_FEWEST_WEIGHTS = 1_000_000
-"""A smaller network spends more on converting its numbers than it saves on multiplying them."""
+_MIN_PARAMETERS = 1_000_000
+"""In a smaller network, casting to bfloat16 costs more time than the faster matrix products save."""
 CPU_HAS_BFLOAT16_KERNELS = bool(
     torch.backends.mkldnn.is_available()
     and torch.ops.mkldnn._is_mkldnn_bf16_supported()
@@ -19,17 +19,17 @@ CPU_HAS_BFLOAT16_KERNELS = bool(
 
 
 def resolve_precision(precision: Precision, network: nn.Module) -> Precision:
-    """`"auto"` is bfloat16 for a large network on a device that has instructions for it."""
+    """Resolve `"auto"`: it is bfloat16 for a large network on a device that has instructions for it."""
     require(precision in get_args(Precision), f"precision is one of {get_args(Precision)}, not {precision!r}.")
     if precision != "auto":
         return precision
     weights = list(network.parameters())
-    large = sum(weight.numel() for weight in weights) >= _FEWEST_WEIGHTS
+    large = sum(weight.numel() for weight in weights) >= _MIN_PARAMETERS
     return "bfloat16" if large and _has_bfloat16(weights[0].device) else "float32"
 
 
 def autocast(precision: Precision, device: torch.device) -> torch.autocast:
-    """The context in which matrix products have `precision`."""
+    """Return the autocast context that runs matrix products in `precision`."""
     return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled=precision == "bfloat16")
 
 

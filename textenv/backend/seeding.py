@@ -1,4 +1,4 @@
-"""Random streams that depend on a seed and a step alone, so a run repeats and resumes with no generator to save."""
+"""Seeding that depends only on a seed and a step, so a run repeats and resumes without saving RNG state."""
 
 import secrets
 import zlib
@@ -11,7 +11,7 @@ from textenv.backend import distributed
 
 
 def derive_seed(*keys: int | str) -> int:
-    """One seed for a tuple such as (the run's seed, the phase, the step)."""
+    """Derive one seed from keys such as (the run's seed, the phase, the step)."""
     return zlib.crc32("/".join(map(str, keys)).encode())
 
 
@@ -21,7 +21,7 @@ def seed_or_random(seed: int | None) -> int:
 
 @contextmanager
 def seeded(*keys: int | str) -> Iterator[None]:
-    """Seed PyTorch's own generators from `keys`, and put them back afterwards."""
+    """Seed PyTorch's global RNGs from `keys`, and restore their state on exit."""
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     with torch.random.fork_rng(gpus):
         seed = derive_seed(*keys)
@@ -32,5 +32,5 @@ def seeded(*keys: int | str) -> Iterator[None]:
 
 
 def seeded_per_process(*keys: int | str) -> AbstractContextManager[None]:
-    """The same, but differently in each process that shares a batch."""
+    """Like `seeded`, with a different seed on each rank."""
     return seeded(*keys, *distributed.own())

@@ -1,4 +1,4 @@
-"""Measures of quality, diversity and memorisation. Held-out likelihood is `Policy.held_out_nll`."""
+"""Metrics of quality, diversity and memorisation. Held-out likelihood is `Policy.held_out_nll`."""
 
 from textenv.metrics.copies import copy_shares
 from textenv.metrics.edits import sari, sari_parts

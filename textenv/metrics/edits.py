@@ -23,7 +23,7 @@ class SariParts(NamedTuple):
 
     @classmethod
     def of(cls, counts: np.ndarray) -> "SariParts":
-        """From any rows of `sari_counts`."""
+        """Compute the scores from any rows of `sari_counts`."""
         right, total = np.moveaxis(counts.sum(0), -1, 0)
         return cls(*(100 * (2 * right / total.clip(min=1)).mean(1)).tolist())
 
@@ -33,7 +33,7 @@ class SariParts(NamedTuple):
 
 
 def sari(sources: Sequence[str], outputs: Sequence[str], references: Sequence[Sequence[str]]) -> float:
-    """From 0 to 100, with one list of references for each source."""
+    """Compute corpus SARI, from 0 to 100, with one list of references for each source."""
     return sari_parts(sources, outputs, references).score
 
 
@@ -42,7 +42,7 @@ def sari_parts(sources: Sequence[str], outputs: Sequence[str], references: Seque
 
 
 def sari_counts(sources: Sequence[str], outputs: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
-    """(N, 3 edits, 4 orders, 2): the edits that the references also make, and the output's and theirs together."""
+    """Count edits, (N, 3 kinds, 4 orders, 2): those shared with the references, and the total of both sides."""
     sizes = f"{len(sources)} sources, {len(outputs)} outputs and {len(references)} lists of references"
     require(len(sources) == len(outputs) == len(references) > 0, f"SARI needs as many of each, not {sizes}.")
     require(all(each and not isinstance(each, str) for each in references), "Each source needs a list of references.")

@@ -9,7 +9,7 @@ _RESAMPLES = 500
 
 
 def with_intervals(measure: Callable[[np.ndarray], Metrics], groups: Sequence[Hashable]) -> Metrics:
-    """`measure` of all rows and, under each name plus `_interval`, half the width of its 95% bootstrap interval.
+    """Compute `measure` on all rows, adding `NAME_interval`: the half-width of each 95% bootstrap interval.
 
     Rows of one group, such as rewrites of one source, are resampled together.
     """

@@ -1,4 +1,4 @@
-"""How far the levels of some texts are from the right ones."""
+"""Errors of estimated reading levels against their targets."""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -1,4 +1,4 @@
-"""Measures from pre-trained models, which do not count n-grams. Each takes a Hugging Face name or a folder."""
+"""Metrics from pre-trained models, which do not count n-grams. Each takes a Hugging Face name or a folder."""
 
 import math
 from collections.abc import Sequence
@@ -25,17 +25,17 @@ class _TextModel(nn.Module):
 
     @torch.no_grad()
     def forward(self, texts: Sequence[str]) -> np.ndarray:
-        """A row for each text. Each different text is read once."""
+        """Return a row for each text, running the model once per distinct text."""
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         batches = list(huggingface.batches(self._encode(list(places)), self._model))
-        rows = torch.cat([self._read(ids, mask) for _, ids, mask in batches]).numpy(force=True)
+        rows = torch.cat([self._run_batch(ids, mask) for _, ids, mask in batches]).numpy(force=True)
         return rows[np.argsort([place for batch in batches for place in batch[0]])][[places[text] for text in texts]]
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         rows = self._tokenizer(texts, split_special_tokens=True, verbose=False)["input_ids"]
         return [row or [0] for row in rows]
 
-    def _read(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def _run_batch(self, ids: Tensor, mask: Tensor) -> Tensor:
         raise NotImplementedError
 
 
@@ -51,14 +51,14 @@ class Surprisal(_TextModel):
         rows = tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
         return [[start, *row] for row in rows]
 
-    def _read(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def _run_batch(self, ids: Tensor, mask: Tensor) -> Tensor:
         logits, scored = self._model(ids, attention_mask=mask, use_cache=False).logits, mask[:, 1:]
         log_probs = PickedLogSoftmax.apply(logits.flatten(0, 1), ids.roll(-1, 1).flatten()).view_as(ids)[:, :-1]
         return torch.stack([-(log_probs * scored).sum(1), scored.sum(1)], dim=1)
 
 
 class Perplexity:
-    """Perplexity for each token under a causal language model. Lower is more fluent, and also more predictable."""
+    """Per-token perplexity under a causal language model. Lower is more fluent, and also more predictable."""
 
     def __init__(self, model: ModelName = LANGUAGE_MODEL, device: torch.device | str = "cpu") -> None:
         self.surprisal = Surprisal(model, device)
@@ -79,11 +79,11 @@ class SentenceEncoder(_TextModel):
         super().__init__("AutoModel", model, device)
 
     def similarity(self, texts: Sequence[str], others: Sequence[str]) -> np.ndarray:
-        """(N,) the cosine of each text with the other one in its place."""
+        """(N,) the cosine of each text with the one at the same index of `others`."""
         first, second = np.split(self([*texts, *others]), 2)
         return (first * second).sum(1)
 
-    def _read(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def _run_batch(self, ids: Tensor, mask: Tensor) -> Tensor:
         return functional.normalize(huggingface.mean_pooled(self._model, ids, mask), dim=1).double()
 
 
@@ -95,19 +95,19 @@ class TextClassifier(_TextModel):
         self.labels = [label for _, label in sorted(self._model.config.id2label.items())]
 
     def column(self, label: str) -> int:
-        """The place of `label`, in any letter case."""
+        """Return the index of `label`, ignoring case."""
         labels = [each.casefold() for each in self.labels]
         require(label.casefold() in labels, f"The classifier has no label {label!r}. It has {', '.join(self.labels)}.")
         return labels.index(label.casefold())
 
-    def _read(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def _run_batch(self, ids: Tensor, mask: Tensor) -> Tensor:
         ids = ids.masked_fill(~mask, self._model.config.pad_token_id or 0)  # A causal one finds the last token by it.
         logits = self._model(ids, attention_mask=mask).logits
         return logits.softmax(1) if len(self.labels) > 1 else logits
 
 
 def frechet_distance(a: np.ndarray, b: np.ndarray) -> float:
-    """Between Gaussians fitted to two sets of embeddings (Heusel et al. 2017). It falls as the sets grow.
+    """Fréchet distance of Gaussians fitted to two sets of embeddings (Heusel et al. 2017). It falls as they grow.
 
     The trace of √(Σ_a Σ_b) is the sum of the singular values of R_a R_bᵀ, where Σ = RᵀR, so no root is taken.
     """

@@ -6,7 +6,7 @@ from textenv.tokenization.vocabulary import space_characters
 
 
 def tokenize(texts: Iterable[str]) -> list[list[str]]:
-    """Lower-cased Penn Treebank tokens, as in Texygen's figures. They do not depend on any run's vocabulary.
+    """Lower-cased Penn Treebank tokens, as in Texygen's results. They do not depend on any run's vocabulary.
 
     In Chinese and other scripts without spaces, each character is a token.
     """

@@ -14,7 +14,7 @@ _WINDOW = 4
 
 
 class SentenceClassifier(nn.Module):
-    """A convolution over words, pooled over the sentence by its maximum and by its mean. It never sees padding.
+    """A convolution over words, with max and mean pooling over the sentence. Padding is masked out.
 
     Attributes:
         styles: Its classes. With none, it tells real text from generated.
@@ -40,7 +40,7 @@ class SentenceClassifier(nn.Module):
         return episodes.per_token(lambda rows, bucket: self.logits(bucket.ids, bucket.lengths) * bucket.last).sum(1)
 
     def logits(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        """(B, T) ids, or (B, T, V) weights on them → (B, classes)."""
+        """(B, T) ids, or (B, T, V) soft one-hot vectors → (B, classes)."""
         embeddings = tokens @ self.embedding.weight if tokens.is_floating_point() else self.embedding(tokens)
         before = self.embedding.weight[self.vocabulary.eos_id].expand(len(tokens), _WINDOW - 1, -1)
         real = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]

@@ -15,7 +15,7 @@ _MOMENTUM = 0.02
 
 
 class PrefixEncoder(nn.Module):
-    """A causal convolution under a running maximum: all prefixes in one pass, and constant work for one more token.
+    """A causal convolution with cumulative max pooling: one pass encodes all prefixes, and a step is O(1).
 
     Features are standardised, because the cosine of any two raw ones is high. `losses` explains how they are trained.
     """
@@ -46,7 +46,7 @@ class PrefixEncoder(nn.Module):
         return (pooled - self.mean) * (self.variance + 1e-4).rsqrt(), (ids[:, 1 - _WINDOW :], pooled[:, -1])
 
     def losses(self, inputs: Tensor, written: Tensor) -> dict[str, Tensor]:
-        """Train on real sentences, (B, T + 1) with the start token first, and track the features' moments.
+        """Compute auxiliary losses on (B, T + 1) real ids, start token first, and update the running statistics.
 
         The autoencoder alone leaves the features almost blind to word order. So each n-gram also predicts the next
         word, among the batch's words, and whether it is from real text or from the same words scrambled.

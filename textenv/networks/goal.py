@@ -1,4 +1,4 @@
-"""How a policy is told its target, such as a reading level or a style. Each task defines its own."""
+"""How a policy is conditioned on a target, such as a reading level or a style. Each task defines its own."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ Target = float | str | None
 
 
 class Goal(nn.Module, ABC):
-    """Reads targets as users give them, and describes them to a policy.
+    """Parses users' targets into numbers, and encodes those as features for a policy.
 
     Attributes:
         size: How many features a target has.
-        low: The least value of a target.
-        high: The greatest.
+        low: The lowest valid target.
+        high: The highest valid target.
         names: If targets are classes and not numbers on a scale, their names.
     """
 
@@ -33,15 +33,15 @@ class Goal(nn.Module, ABC):
 
     @abstractmethod
     def targets(self, sources: Sequence[str], asked: Sequence[Target]) -> Tensor:
-        """(B,) the number that stands for what was asked of each source."""
+        """Convert the target requested for each source to a number, (B,)."""
 
     @abstractmethod
     def features(self, episodes: Episodes) -> Tensor:
-        """(B, size) what a policy is told of each episode's target."""
+        """Encode each episode's target as the policy's conditioning features, (B, size)."""
 
     @abstractmethod
     def describe(self) -> str:
-        """The range of targets. Two goals with the same description mean the same by a target."""
+        """Describe the range of targets. Goals with equal descriptions are compatible."""
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         """Nothing trains a goal, so copies of a policy share it."""
@@ -50,7 +50,7 @@ class Goal(nn.Module, ABC):
     def pose(
         self, vocabulary: Vocabulary, sources: Sequence[str], asked: Target | Sequence[Target], max_length: int
     ) -> Episodes:
-        """Episodes that have only begun. `asked` is one target for all, or one for each source."""
+        """Build the initial episodes for `sources`. `asked` is one target for all, or one for each source."""
         each: Any = asked if np.ndim(asked) else [asked] * len(sources)  # type: ignore[arg-type]
         require(len(each) == len(sources), f"There are {len(each)} targets for {len(sources)} sources.")
         for source in sources:

@@ -23,7 +23,7 @@ class Guider(nn.Module):
     A label, as in equation 9, is part of the first state and of every input. It is carried at the end of the state.
 
     Attributes:
-        typical: The matching reward that real text earns at each position. It is NaN until `calibrate`.
+        typical: The mean feature-matching reward of real text at each position. It is NaN until `calibrate`.
     """
 
     typical: Tensor
@@ -48,7 +48,7 @@ class Guider(nn.Module):
         return features, predictions, (*encoder_state, *recurrent_state)
 
     def predict(self, features: Tensor, state: State) -> tuple[Tensor, State]:
-        """G(s_(t−1), f_t) for each t. No gradient reaches the encoder from here."""
+        """Predict future features (the paper's G(s_(t−1), f_t)). No gradient reaches the encoder from here."""
         labels = [_LABEL_SCALE * label[:, None].expand(-1, features.shape[1], -1) for label in state[2:]]
         outputs, after = self.recurrence(torch.cat([features.detach(), *labels], dim=2), state[:2])
         return self.head(outputs).float(), (*after, *state[2:])
@@ -59,7 +59,7 @@ class Guider(nn.Module):
         return self.encoder.losses(inputs, real.written) | {"guider": -(objective * real.written).sum()}
 
     def start_matching(self, episodes: Episodes, goal: Goal | None = None) -> State:
-        """The state for `match`. The latent is fixed at 0, so a reward depends on the episode alone."""
+        """Return the initial state for `match`. The latent is fixed at 0, so a reward depends on the episode alone."""
         first = torch.full((len(episodes), 1), self.vocabulary.eos_id, device=self.typical.device)
         latent, label = self.typical.new_zeros(len(first), self.latent_size), [goal.features(episodes)] if goal else []
         features, predictions, state = self(first, self.start(latent, *label))
@@ -77,7 +77,7 @@ class Guider(nn.Module):
 
     @torch.no_grad()
     def calibrate(self, real: Episodes, goal: Goal | None = None) -> None:
-        """Measure `typical`. A position that few sentences reach leans on the one before it."""
+        """Estimate `typical`. Positions that few sentences reach are smoothed towards the previous position."""
         totals, counts = torch.zeros(2, _POSITIONS, device=self.typical.device)
         for batch in real.to(self.typical.device).batches(256):
             rewards = self.match(batch.ids, self.start_matching(batch, goal))[0][batch.written]
@@ -102,10 +102,10 @@ def guider_objective(features: Tensor, predictions: Tensor, lengths: Tensor, hor
 
 
 def matching_rewards(features: Tensor, predicted: Tensor, horizon: int) -> Tensor:
-    """r^g_t of section 3.2: how well f_t, and the way to it from each of the last c features, were foreseen.
+    """Reward how well f_t, and its direction from each of the last c features, were predicted (r^g_t, section 3.2).
 
     `features` is (B, c + L, width), with the c before the chunk first. `predicted` is (B, L, width): what the guider
-    said c tokens earlier. Returns (B, L).
+    predicted c = `horizon` tokens earlier. Returns (B, L).
     """
     current, length = features[:, horizon:], predicted.shape[1]
     earlier = (features[:, start : start + length] for start in range(horizon))
@@ -114,5 +114,5 @@ def matching_rewards(features: Tensor, predicted: Tensor, horizon: int) -> Tenso
 
 
 def cosine(a: Tensor, b: Tensor) -> Tensor:
-    """Along the last dimension. It fades to 0 for tiny vectors, so a feature that moved by rounding earns nothing."""
+    """Cosine similarity over the last dimension. It fades to 0 for tiny vectors, so rounding noise gets no reward."""
     return torch.linalg.vecdot(a, b) / (a.norm(dim=-1) * b.norm(dim=-1)).clamp(min=0.1)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 FREE_NATS = 4.0
-"""In training these cost almost nothing (Kingma et al. 2016), or the decoder would learn to ignore the latent. It comes
-to hold the topic, so a low temperature sharpens the wording without narrowing what is written about."""
+"""Free bits (Kingma et al. 2016): this much KL is almost unpenalised, or the decoder would ignore the latent. The
+latent comes to encode the topic, so a low temperature sharpens the wording without narrowing the topics."""
 COMPONENTS = 2048
 
 
@@ -43,7 +43,7 @@ class Latent(nn.Module):
 
     @torch.no_grad()
     def fit_prior(self, sentences: Tensor) -> None:
-        """From the (COMPONENTS, feature_width) features of training sentences."""
+        """Set the mixture prior from the (COMPONENTS, feature_width) features of training sentences."""
         self.components.copy_(self.posterior(sentences))
 
 
@@ -58,6 +58,6 @@ def _sample(gaussians: Tensor, generator: torch.Generator | None) -> Tensor:
 
 
 def _log_density(gaussians: Tensor, points: Tensor) -> Tensor:
-    """Less a constant, which cancels in a ratio."""
+    """Compute the Gaussian log-density up to a constant, which cancels in a ratio."""
     mean, log_variance = gaussians.chunk(2, dim=-1)
     return -((points - mean).square() / log_variance.exp() + log_variance).sum(-1) / 2

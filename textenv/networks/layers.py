@@ -9,22 +9,22 @@ from textenv.backend.precision import emulates_bfloat16
 from textenv.states import State
 
 _ROWS_FOR_CELL = 24
-"""Up to here, one step on a CPU of the whole-sequence LSTM kernel is mostly its set-up."""
+"""Up to this batch size, one step on a CPU is faster with `lstm_cell` than with the whole-sequence kernel."""
 
 
 class Recurrence(nn.Module):
     """An LSTM whose state has a row per episode."""
 
-    def __init__(self, inputs: int, width: int) -> None:
+    def __init__(self, inputs: int, hidden_size: int) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(inputs, width, batch_first=True)
+        self.lstm = nn.LSTM(inputs, hidden_size, batch_first=True)
 
     def train(self, mode: bool = True) -> Self:
         """Stay in training mode, outside which cuDNN has no backward pass. There is no dropout here to switch off."""
         return self
 
     def forward(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
-        """(B, L, inputs) and two of (B, width) → (B, L, width) and the state after them."""
+        """(B, L, inputs) and two of (B, hidden_size) → (B, L, hidden_size) and the state after them."""
         if emulates_bfloat16(inputs):
             return self._in_float32(inputs, state)
         if inputs.shape[1] == 1 and (len(inputs) <= _ROWS_FOR_CELL or not inputs.is_cpu):
@@ -41,20 +41,20 @@ class Recurrence(nn.Module):
 
 
 class SentenceDropout(nn.Module):
-    """Dropout with one mask for all of a sentence's tokens (Gal and Ghahramani 2016), so few numbers are drawn."""
+    """Dropout with one mask for all of a sentence's tokens (variational dropout, Gal and Ghahramani 2016)."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """(B, L, width) → the same."""
+        """Apply dropout to (B, L, hidden_size) inputs."""
         if not self.training or not self.rate:
             return inputs
         return inputs * ((torch.rand_like(inputs[:, :1]) >= self.rate) / (1 - self.rate))
 
 
 def windows(inputs: Tensor, size: int) -> Tensor:
-    """(B, L + size − 1, width) → (B, L, size × width): each token beside those before it, ready for a convolution."""
+    """Unfold (B, L + size − 1, H) into (B, L, size × H) sliding windows, for a causal convolution."""
     length = inputs.shape[1] - size + 1
     return torch.cat([inputs[:, start : start + length] for start in range(size)], dim=-1)

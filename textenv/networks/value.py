@@ -1,4 +1,4 @@
-"""What a prefix is worth."""
+"""The controller's value function."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from textenv.tokenization.vocabulary import Vocabulary
 
 
 class PrefixValue(nn.Module):
-    """An LSTM that predicts, after each token, what the text has still to earn.
+    """An LSTM that predicts, after each token, the episode's remaining return.
 
     If it `rewrites`, it starts from the source's mean embedding and the target.
     """

@@ -14,9 +14,9 @@ from textenv.tokenization.vocabulary import Vocabulary
 
 
 class GuidedPolicy(LstmPolicy):
-    """An LSTM decoder whose output is gated by the guider's forecast.
+    """An LSTM decoder whose output is gated by the guider's prediction of future features.
 
-    Both start from one Gaussian latent: the encoded sentence when training on real text, and noise when writing.
+    Both start from one Gaussian latent: the encoded sentence when training on real text, and noise when generating.
     """
 
     def __init__(
@@ -48,12 +48,12 @@ class GuidedPolicy(LstmPolicy):
         return hidden, (*decoder_state, *guider_state)
 
     def plan_ahead(self, ids: Tensor, predictions: Tensor, state: State) -> tuple[Tensor, State]:
-        """Equations 5 to 7: O_t · w_t, (B, L, width), where w_t is a linear map of the guider's prediction."""
+        """Gate the decoder's (B, L, hidden_size) output by a linear map of the guider's prediction (equations 5-7)."""
         outputs, state = super().forward(ids, state)
         return outputs * self.gate(self.dropout(predictions.detach())), state
 
     def likelihood(self, episodes: Episodes) -> Likelihood:
-        """The negative evidence lower bound and, while the guider is learning, its losses and the encoder's."""
+        """Compute the negative ELBO and, while the guider is training, its losses and the encoder's."""
         guider, inputs = self.guider, self.inputs(episodes.ids)
         features, sentences = self._sentence_features(episodes)
         latent, divergences = self.latent(sentences)
@@ -70,26 +70,26 @@ class GuidedPolicy(LstmPolicy):
 
     @torch.no_grad()
     def calibrate(self, train: Episodes, validation: Episodes) -> None:
-        """Fit the latent's prior, and measure what real text earns from the guider."""
+        """Fit the latent's prior, and measure the guider's mean reward on real text."""
         spread = train[torch.arange(COMPONENTS) * len(train) // COMPONENTS].to(self.device)
         self.latent.fit_prior(torch.cat([self._sentence_features(batch)[1] for batch in spread.batches(256)]))
         self.guider.calibrate(validation)
 
     def freeze_for_rl(self) -> None:
-        """The guider and the posterior model real text, so only real text may teach them."""
+        """Also freeze the guider and the posterior, which must model real text only."""
         super().freeze_for_rl()
         self.guider.requires_grad_(False)
         self.latent.requires_grad_(False)
 
     def _sentence_features(self, episodes: Episodes) -> tuple[Tensor, Tensor]:
-        """f_0 to f_T, (B, T + 1, feature_width), and each whole sentence's, (B, feature_width)."""
+        """Encode every prefix, (B, T + 1, feature_width), and each whole sentence, (B, feature_width)."""
         encoder = self.guider.encoder
         features, _ = encoder(self.inputs(episodes.ids), encoder.start(len(episodes)))
         return features, features.take_along_dim(episodes.lengths[:, None, None], dim=1)[:, 0]
 
 
 def plan_ahead_gate(feature_width: int, width: int) -> Linear:
-    """φ, which starts by letting the decoder's output through as it is."""
+    """Build the gate's linear map (the paper's φ), initialised to pass the decoder's output unchanged."""
     gate = Linear(feature_width, width)
     nn.init.zeros_(gate.weight)
     nn.init.ones_(gate.bias)

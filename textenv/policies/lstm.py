@@ -32,13 +32,13 @@ class LstmPolicy(Policy):
         return self.output(self.dropout(outputs)), state
 
     def freeze_for_rl(self) -> None:
-        """Adam gives the tiny gradients of words that are never sampled a full-sized step, which wipes them out."""
+        """Freeze the tied embeddings, or Adam's rescaled steps drive unsampled words' probabilities to zero."""
         self.embedding.requires_grad_(False)
 
     def embed(self, ids: Tensor) -> Tensor:
-        """e(y). Weights that suit the output layer are too small for the LSTM's input, so they are scaled up.
+        """Embed tokens (the paper's e(y)), scaled up because the tied output weights are too small as LSTM inputs.
 
-        `ids` are (B, L) tokens, or (B, L, V) weights on them.
+        `ids` are (B, L) tokens, or (B, L, V) soft one-hot vectors.
         """
         return 4 * (ids @ self.embedding.weight if ids.is_floating_point() else self.embedding(ids))
 

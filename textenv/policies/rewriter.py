@@ -15,12 +15,11 @@ from textenv.tokenization.vocabulary import Vocabulary
 
 
 class GuidedRewriter(LstmPolicy):
-    """An LSTM that writes from the source's code s_0(X), gated by a guider that is told the target (equations 9, 10).
+    """An LSTM encoder-decoder, gated by a guider that is conditioned on the target (equations 9 and 10).
 
-    A level's guider starts from the code as well. A style's starts from the label alone, and so chooses nothing else.
-    With `guided` false there is no guider, and the target is added to the code.
-
-    The state is the code, the decoder's and the guider's.
+    The `code` is the source's encoding, s_0(X). For a level, the guider starts from the code and the target. For a
+    style, it starts from the label alone, so it controls only the style. With `guided` false there is no guider, and
+    the target is added to the code. The state is the code, then the decoder's state, then the guider's.
     """
 
     goal: Goal
@@ -39,7 +38,7 @@ class GuidedRewriter(LstmPolicy):
             self.label = nn.Linear(goal.size, width)
 
     def encode(self, episodes: Episodes) -> Tensor:
-        """(B, width) s_0(X). The source is read backwards, so that its first words are the freshest."""
+        """Encode each source as (B, hidden_size), in reverse order so that its first words are the most recent."""
         sources = episodes.source_ids
         last = episodes.source_lengths[:, None] - 1
         backwards = sources.gather(1, (last - torch.arange(int(last.max()) + 1, device=last.device)).clamp(min=0))
@@ -64,7 +63,7 @@ class GuidedRewriter(LstmPolicy):
         return self._advance(ids, self.embed(ids), state)
 
     def soft_argmax(self, state: State, steps: int, temperature: float) -> Tensor:
-        """(B, steps, V) a greedy text that has a gradient: each token is one-hot, with its softmax's derivative."""
+        """Decode greedily into (B, steps, V) one-hot tokens, with straight-through softmax gradients."""
         ids = torch.full((len(state[0]), 1), self.vocabulary.eos_id, device=self.device)
         embeddings, tokens = self.embed(ids), []
         for _ in range(steps):
@@ -76,7 +75,7 @@ class GuidedRewriter(LstmPolicy):
         return torch.cat(tokens, dim=1)
 
     def likelihood(self, episodes: Episodes) -> Likelihood:
-        """With the guider's losses, while it is learning."""
+        """Compute the NLL and, while the guider is training, its losses."""
         likelihood = super().likelihood(episodes)
         if self.guided and self.training and self.guider.head.weight.requires_grad:
             guider, inputs = self.guider, self.inputs(episodes.ids)
@@ -94,7 +93,7 @@ class GuidedRewriter(LstmPolicy):
             self.guider.requires_grad_(False)
 
     def _advance(self, ids: Tensor, embeddings: Tensor, state: State) -> tuple[Tensor, State]:
-        """The decoder sees the code at every step: from its first state alone, it soon forgets the source."""
+        """Run the decoder, adding the source's encoding to every input so that it is not forgotten."""
         code, guider_state = state[0], state[3:]
         outputs, decoder_state = self.decoder(self.dropout(embeddings) + code[:, None], state[1:3])
         hidden = self.output(self.dropout(outputs))

@@ -2,11 +2,13 @@
 
 import re
 import runpy
+import shlex
 import shutil
 import sys
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 import gymnasium as gym
 import pytest
@@ -56,13 +58,24 @@ def test_training_with_sb3(example):
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_the_docs_examples_run(page, run, simplifier, transferrer, models, tmp_path, monkeypatch):
     """With tiny runs and models in place of the real ones, and a hundredth of each budget."""
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    code = "\n".join(blocks)
     stand_ins = {"runs/coco": run.path, "runs/simple": simplifier.path, "runs/moods": transferrer.path}
     stand_ins |= {"distilbert/distilgpt2": models["gpt2"], SENTIMENT: models["bert"]}
-    for name, folder in stand_ins.items() if "```python" in page.read_text("utf-8") else ():
-        shutil.copytree(folder, tmp_path / name)
+    for name, folder in stand_ins.items():
+        if f'"{name}"' in code:
+            shutil.copytree(folder, tmp_path / name)
+    for block in blocks:
+        if file := re.match(r"# (\w+\.py)\n", block):
+            (tmp_path / file[1]).write_text(block)
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
-    exec(re.sub(r"learn\(([\d_]+)", r"learn(\1 // 100", code), {})
+    monkeypatch.syspath_prepend(tmp_path)
+    with patch.dict(gym.registry):
+        exec(re.sub(r"(learn\(|\(steps=)(\d+_[\d_]+)", r"\1\2 // 100", code), {})
+    for command in re.findall(r"^textenv (benchmark --run runs/tutorial .*?)```", page.read_text("utf-8"), re.S | re.M):
+        small = ["--tokens", "400", "--seeds", "1", "--episodes", "8", "--num-envs", "16"]
+        assert main([*shlex.split(command.replace("\\\n", "")), *small]) == 0
+        assert (tmp_path / "runs/tutorial-benchmark/curves.png").exists()
 
 
 def test_the_controller_experiment_prints_its_table(run, capsys):

@@ -18,9 +18,9 @@ from textenv.data.corpus import spread
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.metrics import level_errors
-from textenv.plugins import parse_reward
 from textenv.runs import Run, is_run
 from textenv.scripts.display import TrainingDisplay, notify, print_measures
+from textenv.tasks import GenerationTask
 from textenv.tasks.evaluation.generation import Evaluator
 
 _SUMMARY_SAMPLES, _SAMPLES_SHOWN = 2000, 8
@@ -80,7 +80,7 @@ class Generate(WithPresets):
         evaluator, columns = Evaluator(corpus, "validation" if corpus.validation else "train"), {}
         stages = {"Before RL": "pretrained", "After RL": "policy"} if self.settings.rl_steps else {"MLE": "policy"}
         count, expression = evaluator.comparable(_SUMMARY_SAMPLES), self.settings.reward
-        reward = parse_reward(expression, run=run, data=corpus.train) if expression else None
+        reward = GenerationTask(tokenizer=run, data=corpus).make_reward(expression) if expression else None
         for heading, weights in stages.items():
             agent = Agent(run.policy(weights), run.max_length, self.settings.seed, self.device)
             episodes = agent.write(Episodes.from_prompts(run.vocabulary, [""] * count, run.max_length), 1.0)

@@ -1,4 +1,4 @@
-"""The flags that say how a run writes."""
+"""The flags that say how a run generates text."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -14,7 +14,7 @@ from textenv.tasks import task_for
 
 @dataclass(frozen=True, kw_only=True)
 class Writer:
-    """How a run writes."""
+    """How a run generates text."""
 
     mpc: bool = False
     """Look ahead with the controller."""

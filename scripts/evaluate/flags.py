@@ -14,7 +14,7 @@ from textenv.metrics.pretrained import LANGUAGE_MODEL, SENTENCE_ENCODER, Perplex
 from textenv.runs import Run
 from textenv.scripts.display import notify
 from textenv.scripts.writer import Writer
-from textenv.tasks.evaluation.rewrites import Judges
+from textenv.tasks.evaluation.base import Judges
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +46,15 @@ class Evaluate(Writer):
     html: Path | None = None
     """Where the report goes. The default is report.html in the first run."""
     json: bool = False
-    """Print every figure as one JSON object."""
+    """Print every metric as one JSON object."""
     seed: int = 0
-    """For the samples."""
+    """Seed of the samples."""
 
     def corpus(self, run: Run, load: Callable[[str], Corpus]) -> tuple[Corpus, str]:
         """The data, and the name of the split to measure on."""
         corpus = load(run.data_source(self.data))
         if corpus.checksum() != run.record.get("data", {}).get("sha256"):
-            notify("This is not the data that the run was trained on. The figures are against the data as it is now.")
+            notify("This is not the data that the run was trained on. The metrics are against the data as it is now.")
         return corpus, self.split or ("test" if corpus.test else "validation" if corpus.validation else "train")
 
     def judges(self) -> Judges:
@@ -65,6 +65,3 @@ class Evaluate(Writer):
         except InputError as error:
             notify(f"{error} Perplexity and the measures of meaning are left out.")
             return Judges()
-
-    def report_path(self, run: Run) -> Path:
-        return self.html or run.path / "report.html"

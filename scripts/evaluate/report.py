@@ -10,37 +10,36 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
+from textenv.data.corpus import spread
 from textenv.episodes import Episodes
 from textenv.metrics.intervals import Metrics
 from textenv.plugins import Reward
 from textenv.scripts.display import measure_rows
+from textenv.tasks.evaluation.base import Report
 
 _PLOTS = {
     "bleu_4": "BLEU-4 (higher is better)",
     "perplexity": "Perplexity",
     "frechet": "Fréchet distance (lower is better)",
 }
-Tables = Mapping[str, Mapping[str, Metrics]]
+_REWRITES_SHOWN = 20
 
 
 @dataclass(frozen=True)
 class Token:
     text: str
-    credit: float
+    reward: float
     strength: float
 
 
 def shaded(episodes: Episodes, reward: Reward | None) -> list[list[Token]]:
-    """Each episode's tokens with their credit. The strength runs from 0 to 1, which the largest twentieth reach."""
-    term_rewards = reward.score(episodes).token_rewards if reward else episodes.ids * 0.0
-    scale = term_rewards[episodes.written].abs().quantile(0.95).item() or term_rewards.abs().max().item() or 1.0
+    """Each episode's tokens with their rewards. The strength runs from 0 to 1, which the largest twentieth reach."""
+    token_rewards = reward.score(episodes).token_rewards if reward else episodes.ids * 0.0
+    scale = token_rewards[episodes.written].abs().quantile(0.95).item() or token_rewards.abs().max().item() or 1.0
     decode = episodes.vocabulary.decode
     return [
-        [
-            Token(decode([id_]) or "∎", credit, min(1, abs(credit) / scale))
-            for id_, credit in zip(ids, row, strict=False)
-        ]
-        for ids, row in zip(episodes.completion_ids, term_rewards.tolist(), strict=True)
+        [Token(decode([id_]) or "∎", value, min(1, abs(value) / scale)) for id_, value in zip(ids, row, strict=False)]
+        for ids, row in zip(episodes.completion_ids, token_rewards.tolist(), strict=True)
     ]
 
 
@@ -85,33 +84,23 @@ def changes(source: str, output: str) -> list[tuple[str, str, str]]:
     return [(before, "", "") if tag == "equal" else ("", before, after) for tag, before, after in runs]
 
 
-def write_generation_report(
-    path: Path,
-    description: str,
-    sweeps: Mapping[str, Sequence[Metrics]],
-    real: Metrics,
-    tables: Tables,
-    reward: Reward | None,
-    samples: Mapping[str, Episodes],
-) -> None:
-    shown = {heading: shaded(episodes, reward) for heading, episodes in samples.items()}
-    plot, title = quality_against_diversity(sweeps, real), next(iter(sweeps))
-    _write(path, "generation.html", tables, plot, title=title, description=description, reward=reward, samples=shown)
-
-
-def write_rewrites_report(
-    path: Path, title: str, tables: Tables, plot: Figure | None, examples: Sequence[tuple[str, str, str]]
-) -> None:
-    """An example is a source, its target and its rewrite."""
-    marked = [(target, changes(source, output)) for source, target, output in examples]
-    _write(path, "rewrites.html", tables, plot, title=title, examples=marked)
-
-
-def _write(path: Path, template: str, tables: Tables, plot: Figure | None, **content: object) -> None:
+def write_report(path: Path, title: str, report: Report) -> None:
+    """Write the page of temperature sweeps and samples if `report` has those, or else the page of rewrites."""
+    content: dict[str, object] = {"title": title, "description": report.description, "reward": report.reward}
+    plot: Figure | None
+    if report.sweeps:
+        template, plot = "generation.html", quality_against_diversity(report.sweeps, report.real)
+        content["samples"] = {heading: shaded(each, report.reward) for heading, each in report.samples.items()}
+    else:
+        template, plot = (
+            "rewrites.html",
+            reached_against_asked(report.targets, report.levels) if report.levels else None,
+        )
+        content["examples"] = [(target, changes(a, b)) for a, target, b in spread(report.rewrites, _REWRITES_SHOWN)]
     picture = io.BytesIO()
     if plot:
         plot.savefig(picture, format="png", dpi=130)
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     page = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template(template)
-    rows = {name: (list(columns), measure_rows(columns)) for name, columns in tables.items()}
+    rows = {name: (list(columns), measure_rows(columns)) for name, columns in report.tables.items()}
     path.write_text(page.render(plot=base64.b64encode(picture.getvalue()).decode(), tables=rows, **content), "utf-8")

@@ -1,19 +1,19 @@
 """The reward that `textenv evaluate` reports: the one that the run was trained on, unless the user gives another."""
 
-import torch
+from collections.abc import Callable
 
 from textenv.agents import GenerateSettings, SimplifySettings, TransferSettings
 from textenv.data import GRAMMAR
 from textenv.episodes import Episodes
 from textenv.errors import InputError
-from textenv.plugins import Reward, parse_reward
+from textenv.plugins import Reward
 from textenv.runs import Run
 from textenv.scripts.display import notify
 
-_BATCH_SIZE = 256
 
-
-def reported_reward(given: str | None, run: Run, example: Episodes, **context: object) -> Reward | None:
+def reported_reward(
+    given: str | None, run: Run, make_reward: Callable[[str], Reward], example: Episodes
+) -> Reward | None:
     """Build the reward and try it on `example`. The run's own is left out, with a notice, if it cannot be used."""
     if not (expression := given or _trained_expression(run)):
         return None
@@ -21,7 +21,7 @@ def reported_reward(given: str | None, run: Run, example: Episodes, **context: o
         notify(f"This run's reward runs code from a file, so it is left out. To allow it: --reward {expression!r}")
         return None
     try:
-        reward = parse_reward(expression, run=run, **context)
+        reward = make_reward(expression)
         reward.score(example)
     except InputError as error:
         if given:
@@ -30,13 +30,6 @@ def reported_reward(given: str | None, run: Run, example: Episodes, **context: o
         return None
     notify(f"The mean reward is of {expression}")
     return reward
-
-
-def mean_reward(reward: Reward | None, episodes: Episodes) -> dict[str, float]:
-    if reward is None:
-        return {}
-    batches = (episodes[first : first + _BATCH_SIZE].trimmed() for first in range(0, len(episodes), _BATCH_SIZE))
-    return {"reward": torch.cat([reward.score(batch).total for batch in batches]).mean().item()}
 
 
 def _trained_expression(run: Run) -> str | None:

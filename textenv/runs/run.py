@@ -148,7 +148,7 @@ class Run:
         return self._load("value")
 
     def classifier(self) -> SentenceClassifier:
-        """The style classifier that training was rewarded by."""
+        """The style classifier of the training reward."""
         return self._load("classifier")
 
     def estimator(self) -> Any:
@@ -169,7 +169,7 @@ class Run:
         replace_file(self.path / f"{name}.safetensors", lambda file: file.write_bytes(content))
 
     def state(self) -> dict[str, Any]:
-        """What training needs in order to go on. It is empty before the first checkpoint."""
+        """The checkpoint that training resumes from. It is empty before the first checkpoint."""
         if not (self.path / "state.pt").exists():
             return {}
         with self._reading("state.pt") as file:

@@ -20,6 +20,8 @@ from textenv.networks import Goal
 from textenv.plugins import Reward, RewardLike, as_reward, parse_reward
 from textenv.policies import LstmPolicy, Policy
 from textenv.runs.loading import load_vocabulary, run_of
+from textenv.tasks.evaluation.base import Evaluation, Report
+from textenv.tasks.evaluation.generation import evaluate_generation
 from textenv.tokenization.rows import Rows
 from textenv.tokenization.vocabulary import Vocabulary, WordVocabulary
 
@@ -100,6 +102,10 @@ class Task(ABC):
     @cached_property
     def reward(self) -> Reward:
         return self.make_reward(self.default_reward if self._reward is None else self._reward)
+
+    def evaluate(self, evaluation: Evaluation) -> Report:
+        """Measure trained agents on held-out data."""
+        return evaluate_generation(self, evaluation)
 
     def sentences(self, examples: list[Any]) -> list[str]:
         """All the text in `examples`."""

@@ -37,7 +37,7 @@ class Levels(Goal):
         return self
 
     def source_levels(self, sources: Sequence[str]) -> Tensor:
-        """(B,) on the CPU. Training meets each source many times, so they are remembered."""
+        """The (B,) levels of `sources`, on the CPU. They are cached, since training meets each source many times."""
         if len(self._known) > _SOURCES_REMEMBERED:
             self._known.clear()
         if new := [source for source in dict.fromkeys(sources) if source not in self._known]:

@@ -24,7 +24,7 @@ def fitting(vocabulary: Vocabulary, examples: Sequence[Example], max_length: int
 
 
 def token_counts(vocabulary: Vocabulary, examples: Sequence[Example]) -> np.ndarray:
-    """Of each example's text or source, whichever is longer."""
+    """The number of tokens in each example's text or source, whichever is longer."""
     texts = Rows.of(vocabulary, [example.text for example in examples])
     sources = Rows.of(vocabulary, [example.source for example in examples])
     return np.maximum(texts.lengths, sources.lengths)
@@ -36,7 +36,7 @@ def requests(vocabulary: Vocabulary, goal: Goal, pairs: Sequence[Example], max_l
 
 
 def demonstrations(vocabulary: Vocabulary, goal: Goal, pairs: Sequence[Example], max_length: int) -> Episodes:
-    """The same, with each pair's text written."""
+    """A finished episode for each pair, with its text as the output."""
     asked = requests(vocabulary, goal, pairs, max_length)
     written = Episodes.from_texts(vocabulary, [pair.text for pair in pairs])
     return replace(written, sources=asked.sources, targets=asked.targets)

@@ -6,6 +6,8 @@ from textenv.data import Example, load_pairs
 from textenv.policies import Policy
 from textenv.runs import RunLike
 from textenv.tasks.estimators import Estimator, load_estimator
+from textenv.tasks.evaluation.base import Evaluation, Report
+from textenv.tasks.evaluation.simplification import evaluate_simplification
 from textenv.tasks.levels import Levels
 from textenv.tasks.pairs import check_scale, default_estimator, levelled
 from textenv.tasks.rewriting import RewritingTask
@@ -42,6 +44,9 @@ class SimplificationTask(RewritingTask):
 
     def steering_reward(self, policy: Policy) -> str:
         return "difficulty" if self.offline else "difficulty + 0.03 * meaning"
+
+    def evaluate(self, evaluation: Evaluation) -> Report:
+        return evaluate_simplification(self, evaluation, self.goal.estimator, relabel=self.relabel)
 
     def reward_context(self) -> dict[str, Any]:
         return super().reward_context() | {"estimator": self.goal.estimator}

@@ -6,6 +6,8 @@ from textenv.data import Example, load_styles
 from textenv.data.examples import style_names
 from textenv.errors import require
 from textenv.policies import Policy
+from textenv.tasks.evaluation.base import Evaluation, Report
+from textenv.tasks.evaluation.transfer import evaluate_transfer
 from textenv.tasks.pairs import in_other_styles
 from textenv.tasks.rewriting import RewritingTask
 from textenv.tasks.styles import Styles
@@ -28,6 +30,9 @@ class TransferTask(RewritingTask):
 
     def steering_reward(self, policy: Policy) -> str:
         return self.default_reward if self.offline else "style * content + 0.05 * fluency"
+
+    def evaluate(self, evaluation: Evaluation) -> Report:
+        return evaluate_transfer(self, evaluation)
 
     def reward_context(self) -> dict[str, Any]:
         return super().reward_context() | {"examples": self.corpus.train or None}

@@ -1,7 +1,8 @@
-"""One set of measures for any pile of generated text."""
+"""Metrics of generated text."""
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +14,59 @@ from textenv.metrics import References, copy_shares, distinct, tokenize
 from textenv.metrics.intervals import Metrics
 from textenv.metrics.pretrained import Perplexity, SentenceEncoder, frechet_distance
 from textenv.policies import Policy
+from textenv.tasks.evaluation.base import Evaluation, Report, mean_reward
 
+if TYPE_CHECKING:
+    from textenv.tasks.base import Task
+
+_SAMPLES, _SAMPLES_SHOWN = 10_000, 12
 ORDERS = (2, 3, 4, 5)
 _PERPLEXITY_TEXTS, _FRECHET_TEXTS = 500, 2000
+
+
+def evaluate_generation(task: "Task", evaluation: Evaluation) -> Report:
+    """Measure each run's samples at each temperature, beside the training text."""
+    agents, corpus, judges = dict(evaluation.agents()), evaluation.corpus, evaluation.judges
+    agent = next(iter(agents.values()))
+    evaluator = Evaluator(corpus, evaluation.split, judges.perplexity, judges.encoder)
+    number = evaluation.number or evaluator.comparable(_SAMPLES)
+    if (fewer := evaluator.comparable(number)) < number:
+        evaluation.notify(
+            f"The training text has only {fewer:,} sentences, so its self-BLEU is lower. To compare, use -n {fewer}."
+        )
+
+    def episodes(texts: list[str]) -> Episodes:
+        return Episodes.from_texts(task.vocabulary, texts).to(agent.device)
+
+    def measure(texts: list[str]) -> Metrics:
+        return evaluator.measure(texts) | mean_reward(reward, episodes(texts))
+
+    with_data = type(task)(tokenizer=task.run, data=corpus if corpus.train else None)
+    reward = evaluation.reward(with_data.make_reward, episodes(evaluator.held_out[:2]))
+    real = evaluator.real(number)
+    level = real.get("self_bleu_4") if evaluation.self_bleu is None else evaluation.self_bleu
+    results, sweeps, tables = {}, {}, {}
+    for name, each in agents.items():
+        evaluation.notify(f"Sampling from {name}")
+        sweeps[name] = sweep = [
+            {"temperature": t, **measure(each.generate(number, temperature=t, seed=evaluation.seed))}
+            for t in evaluation.temperatures
+        ]
+        likelihood, matched = evaluator.likelihood(each.policy, each.max_length), at_self_bleu(sweep, level)
+        if level is not None and not matched:
+            evaluation.notify(f"Its sweep does not reach a self-BLEU-4 of {level:.3f}. Try other --temperatures.")
+        results[name] = {**likelihood, "sweep": sweep, "matched": matched}
+        tables[name] = _columns(sweep, likelihood, matched, real)
+    texts = {f"Temperature {t:g}": agent.generate(_SAMPLES_SHOWN, temperature=t) for t in evaluation.temperatures}
+    texts[f"Real {evaluator.split} text"] = evaluator.held_out[:_SAMPLES_SHOWN]
+    shown = {heading: episodes(each) for heading, each in texts.items()}
+    json = {"data": corpus.source, "split": evaluator.split, "references": len(evaluator.held_out)}
+    return Report(tables, json | {"real": real, "runs": results}, evaluator.description, sweeps, real, shown, reward)
+
+
+def _columns(sweep: list[Metrics], likelihood: Metrics, matched: Metrics | None, real: Metrics) -> dict[str, Metrics]:
+    columns = {f"T = {p['temperature']:g}": p | (likelihood if p["temperature"] == 1 else {}) for p in sweep}
+    return columns | ({f"T ≈ {matched['temperature']:.2f}": matched} if matched else {}) | {"Training text": real}
 
 
 class Evaluator:
@@ -39,7 +90,7 @@ class Evaluator:
         return f"{name}, against {len(self.held_out):,} {self.split} sentences"
 
     def comparable(self, count: int) -> int:
-        """`count`, or the number of training sentences if that is much lower: their self-BLEU is the mark."""
+        """`count`, or the number of training sentences if that is much lower: their self-BLEU is the baseline."""
         return count if len(self.corpus.train) >= 0.9 * count else max(2, len(self.corpus.train))
 
     def measure(self, texts: Sequence[str]) -> Metrics:
@@ -60,7 +111,7 @@ class Evaluator:
         return metrics
 
     def real(self, count: int) -> Metrics:
-        """The measures of `count` training sentences, less those that say that they are copies."""
+        """The metrics of `count` training sentences, less those that say that they are copies."""
         texts = spread(self.corpus.train, count)
         metrics = self.measure(texts) if len(texts) > 1 else {}
         return {name: value for name, value in metrics.items() if not name.endswith("copies")}
@@ -74,7 +125,7 @@ class Evaluator:
 
 
 def at_self_bleu(sweep: Sequence[Metrics], level: float | None) -> Metrics | None:
-    """Every figure of a temperature sweep, interpolated where self-BLEU-4 is `level`. None if it never gets there."""
+    """Every metric of a temperature sweep, interpolated where self-BLEU-4 is `level`. None if it never gets there."""
     points = sorted(sweep, key=lambda point: point["self_bleu_4"])
     likeness = [point["self_bleu_4"] for point in points]
     if level is None or not likeness[0] <= level <= likeness[-1]:

@@ -1,17 +1,60 @@
-"""Measures of simplification, and its two baselines."""
+"""Metrics of simplification, and its two baselines."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from textenv.data import Example
+from textenv.data import Corpus, Example
 from textenv.data.corpus import references_by_source, spread
 from textenv.metrics.edits import SariParts, sari_counts
 from textenv.metrics.intervals import Metrics, with_intervals
 from textenv.metrics.levels import level_errors
-from textenv.tasks.estimators import Estimator
-from textenv.tasks.evaluation.rewrites import Judges
+from textenv.tasks.estimators import Estimator, load_estimator
+from textenv.tasks.evaluation.base import Evaluation, Judges, Report
+from textenv.tasks.evaluation.rewrites import REWRITES, other_systems, reward_metric, usable
 from textenv.tasks.pairs import levelled
+from textenv.tasks.rewriting import RewritingTask
+from textenv.tokenization.vocabulary import space_characters
+
+_LADDER_SOURCES, _LADDER_RUNGS = 100, 6
+
+
+def evaluate_simplification(
+    task: RewritingTask, evaluation: Evaluation, estimator: Estimator, *, relabel: bool
+) -> Report:
+    """Measure rewrites at the references' levels, with no target, and at a range of targets."""
+    corpus, split, goal, estimator = evaluation.corpus, evaluation.split, task.goal, estimator.to(evaluation.device)
+    second = load_estimator(evaluation.second_estimator) if evaluation.second_estimator else None
+    listed, pairs = usable(evaluation, corpus.split(split))
+    count = evaluation.number or REWRITES
+    evaluator = SimplificationEvaluator(pairs, estimator, count, evaluation.judges, second, relabel=relabel)
+    sources, targets, every = evaluator.sources, evaluator.targets.tolist(), spread(list(evaluator.references), count)
+    asked = [Example("", source, level=target) for source, target in zip(sources, targets, strict=True)]
+    reward = reward_metric(task, evaluation, asked, Corpus(corpus.train or pairs, pairs))
+    aimed, by_default = {"Copy": sources, "Truncate": evaluator.truncated()}, {"Copy": every}
+    ladder: dict[str, Metrics] = {}
+    for name, agent in evaluation.stages():
+        aimed[name] = agent.generate(source=sources, target=targets)
+        if not hasattr(agent, "reward"):  # The controller has the table above to itself: it is many times slower.
+            by_default[name], last = agent.generate(source=every), agent
+    for level in np.linspace(goal.low, goal.high, _LADDER_RUNGS).tolist():
+        outputs = last.generate(source=spread(every, _LADDER_SOURCES), target=level)
+        words = float(np.mean([len(space_characters(output).split()) for output in outputs]))
+        ladder[f"{level:.3g}"] = {"level": estimator.levels(outputs).mean().item(), "length": words}
+    by_default |= other_systems(evaluation, listed, every)
+    labels = "model-labelled levels" if relabel or pairs[0].level is None else "levels"
+    tables = {
+        f"{len(sources):,} {split} references' {labels}": {
+            name: evaluator.measure(texts) | reward(texts) for name, texts in aimed.items()
+        },
+        f"{len(every):,} {split} sources, with no target": {
+            n: evaluator.measure(t, every) for n, t in by_default.items()
+        },
+        "The same sources at each target": ladder,
+    }
+    levels = {name: estimator.levels(aimed[name]).tolist() for name in list(aimed)[2:]}
+    shown = zip(sources, (f"level {target:.1f}" for target in targets), list(aimed.values())[-1], strict=True)
+    return Report(tables, rewrites=list(shown), targets=targets, levels=levels)
 
 
 class SimplificationEvaluator:
@@ -47,7 +90,7 @@ class SimplificationEvaluator:
         self._second_targets = second.levels([pair.text for pair in asked]).numpy() if second else self.targets
 
     def measure(self, outputs: Sequence[str], sources: Sequence[str] | None = None) -> Metrics:
-        """Of an output for each request or, with no level error, for each of `sources`."""
+        """The metrics of an output for each request or, with no level error, for each of `sources`."""
         aimed, sources = sources is None, sources or self.sources
         counts = sari_counts(sources, outputs, [self.references[source] for source in sources])
         levels, general = self._estimator.levels(outputs).numpy(), self._judges.of(sources, outputs)
@@ -73,5 +116,9 @@ class SimplificationEvaluator:
 
 
 def _beginnings(text: str) -> list[str]:
-    words = text.split()
-    return [text, *(" ".join(words[:count]).rstrip(",;:.") + "." for count in range(len(words) - 1, 0, -1))]
+    """`text`, then its ever shorter beginnings. In a script without spaces, each character is a word."""
+    words, pieces, end = space_characters(text).split(), [], 0
+    for word in words:
+        start, end = end, text.index(word, end) + len(word)
+        pieces.append(" " + word if start and text[start].isspace() else word)
+    return [text, *("".join(pieces[:count]).rstrip(",;:.") + "." for count in range(len(words) - 1, 0, -1))]

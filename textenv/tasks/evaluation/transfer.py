@@ -1,22 +1,39 @@
-"""Measures of style transfer."""
+"""Metrics of style transfer."""
 
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
-from scipy import optimize, sparse, special
 
-from textenv.data import Example
+from textenv.data import Corpus, Example
 from textenv.data.corpus import spread
 from textenv.data.examples import style_names
 from textenv.metrics import tokenize
 from textenv.metrics.intervals import Metrics, with_intervals
 from textenv.metrics.pretrained import TextClassifier
-from textenv.tasks.evaluation.rewrites import Judges
+from textenv.tasks.evaluation.base import Evaluation, Judges, Report
+from textenv.tasks.evaluation.rewrites import REWRITES, other_systems, reward_metric, usable
 from textenv.tasks.pairs import in_other_styles
+from textenv.tasks.rewriting import RewritingTask
 
 _TRAINING_SENTENCES = 200_000
+
+
+def evaluate_transfer(task: RewritingTask, evaluation: Evaluation) -> Report:
+    """Measure rewrites of held-out sentences in another style."""
+    corpus, split = evaluation.corpus, evaluation.split
+    classifier = TextClassifier(evaluation.classifier, evaluation.device) if evaluation.classifier else None
+    listed, held_out = usable(evaluation, corpus.split(split))
+    evaluator = TransferEvaluator(corpus.train, held_out, evaluation.number or REWRITES, evaluation.judges, classifier)
+    sources, targets = evaluator.sources, evaluator.targets
+    asked = [Example("", source, style=target) for source, target in zip(sources, targets, strict=True)]
+    reward = reward_metric(task, evaluation, asked, Corpus(corpus.train))
+    outputs = {name: agent.generate(source=sources, target=targets) for name, agent in evaluation.stages()}
+    shown = list(zip(sources, targets, list(outputs.values())[-1], strict=True))
+    outputs = {"Copy": sources} | outputs | other_systems(evaluation, listed, sources)
+    columns = {name: evaluator.measure(texts) | reward(texts) for name, texts in outputs.items()}
+    return Report({f"{len(sources):,} {split} sentences": columns}, rewrites=shown)
 
 
 class TransferEvaluator:
@@ -51,7 +68,7 @@ class TransferEvaluator:
             self._scorers["neural_accuracy"] = lambda texts: classifier(texts)[:, columns]
 
     def measure(self, outputs: Sequence[str]) -> Metrics:
-        """Of an output for each of `sources`. BLEU is for the corpus, from 0 to 100, on lower-cased Treebank tokens."""
+        """The metrics of an output for each source. BLEU is corpus BLEU, 0 to 100, on lower-cased Treebank tokens."""
         wanted = np.array([self._names.index(style) for style in self.targets])
         means = {name: scorer(outputs).argmax(1) == wanted for name, scorer in self._scorers.items()}
         overlaps = {"source_bleu": _bleu_counts(outputs, [[source] for source in self.sources])}
@@ -94,26 +111,16 @@ def _corpus_bleu(counts: np.ndarray) -> float:
 
 def _logistic_regression(examples: Sequence[Example], names: Sequence[str]) -> Callable[[Sequence[str]], np.ndarray]:
     """A function from texts to (N, styles) scores. Each style weighs the same in the fit."""
-    columns: dict[tuple[str, ...], int] = {}
+    from sklearn.feature_extraction.text import CountVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
 
-    def features(texts: Sequence[str], *, grow: bool) -> sparse.csr_array:
-        rows = [{*zip(words), *pairwise(words), ()} for words in tokenize(texts)]
-        if grow:
-            columns.update({gram: place for place, gram in enumerate(sorted(set().union(*rows)))})
-        known = [sorted(columns[gram] for gram in row if gram in columns) for row in rows]
-        starts = np.cumsum([0, *map(len, known)])
-        return sparse.csr_array((np.ones(starts[-1]), np.concatenate(known), starts), (len(rows), len(columns)))
-
-    x = features([example.text for example in examples], grow=True)
-    y = np.array([[example.style == name for name in names] for example in examples], dtype=float)
-    shares = (y / y.mean(0).clip(min=1e-9)).sum(1, keepdims=True) / len(names)
-
-    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(-1, len(names))
-        log_p = special.log_softmax(x @ weights, axis=1)
-        return -(shares * y * log_p).sum() + flat @ flat / 2, (x.T @ (shares * (np.exp(log_p) - y)) + weights).ravel()
-
-    fit = optimize.minimize(
-        loss, np.zeros(len(columns) * len(names)), jac=True, method="L-BFGS-B", options={"maxiter": 60}
+    # The empty n-gram is a regularised intercept. With two styles scikit-learn fits one weight vector where a softmax
+    # has two, so the same penalty takes twice the C.
+    features = CountVectorizer(analyzer=lambda words: ["", *words, *map(" ".join, pairwise(words))], binary=True)
+    regression = LogisticRegression(
+        C=2 if len(names) == 2 else 1, fit_intercept=False, class_weight="balanced", max_iter=1000
     )
-    return lambda texts: features(texts, grow=False) @ fit.x.reshape(-1, len(names))
+    model = make_pipeline(features, regression)
+    model.fit(tokenize([example.text for example in examples]), [names.index(example.style) for example in examples])
+    return lambda texts: model.predict_proba(tokenize(texts))

@@ -1,38 +1,25 @@
 """`textenv evaluate`. It builds the agents, and shows what the run's task measures of them."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import compress
-from pathlib import Path
 
 import numpy as np
 import tyro
-from matplotlib.figure import Figure
 
 from textenv.agents.agent import Agent
 from textenv.backend.devices import resolve_device
-from textenv.data import Corpus, Example, load_levels, load_pairs, load_styles, read_lines
-from textenv.data.corpus import spread
-from textenv.episodes import Episodes
+from textenv.data import load_levels
 from textenv.errors import require
 from textenv.metrics import level_errors
 from textenv.metrics.intervals import Metrics, with_intervals
-from textenv.metrics.pretrained import TextClassifier
-from textenv.networks import Goal
 from textenv.runs import Run
 from textenv.scripts.display import notify, print_measures
 from textenv.scripts.evaluate.flags import Evaluate
 from textenv.scripts.evaluate.report import write_report
 from textenv.scripts.evaluate.reward import reported_reward
 from textenv.tasks import task_for
-from textenv.tasks.estimators import load_estimator
-from textenv.tasks.evaluation.base import Evaluation, Judges, Report, mean_reward
-from textenv.tasks.levels import Levels
-from textenv.tasks.pairs import demonstrations
-from textenv.tokenization.rows import Rows
-from textenv.tokenization.vocabulary import space_characters
+from textenv.tasks.evaluation.base import Evaluation, Report
 
 
 def main(arguments: Sequence[str]) -> None:

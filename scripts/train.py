@@ -52,11 +52,12 @@ class Train:
     def summarize(self, run: Run, corpus: Corpus) -> None:
         """Print a few held-out sentences with their rewrites."""
         agent, shown = Agent(run.policy(), run.max_length, 0, self.device), corpus.validation or corpus.train
+        names = agent.policy.goal.names if agent.policy.goal else ()
         for example in spread(shown, _SAMPLES_SHOWN):
             source = example.source or example.text
             if len(run.vocabulary.encode(source)) < run.max_length:
-                targets = [name for name in getattr(agent.policy.goal, "names", [None]) if name != example.style]
-                print(source, f"  → {agent.generate(source=source, target=targets[0])[0]}", sep="\n")
+                target = next((name for name in names if name != example.style), None)
+                print(source, f"  → {agent.generate(source=source, target=target)[0]}", sep="\n")
         notify(f"The run is in {run.path}. Next: textenv sample {run.path} --input FILE --target TARGET")
 
 

@@ -11,6 +11,7 @@ HEADINGS = {
     "source": ("source", "complex", "original"),
     "simple": ("simple", "simplified", "simplification", "reference", "target"),
     "level": ("level", "grade", "difficulty", "cefr"),
+    "word": ("word", "headword", "lemma"),
     "style": ("style", "label", "sentiment"),
 }
 """The headings that each kind of column is known by."""

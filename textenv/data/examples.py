@@ -1,14 +1,16 @@
 """What a `data=` argument means, where each sentence has a level, a source or a style."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
-from textenv.data import grammar, named
-from textenv.data.corpus import SPLITS, Corpus, Example
+from textenv.data import grammar, named, named_cefr
+from textenv.data.corpus import SPLITS, Corpus, Example, letters_and_digits
 from textenv.data.files import name_parts
 from textenv.data.folders import style_files
 from textenv.data.frames import as_table, is_table
@@ -23,13 +25,15 @@ MAX_STYLES = 32
 
 def load_levels(data: Data) -> Corpus[Example]:
     """Sentences with levels: a name, a table with `text` and `level`, a folder of them, or (text, level) tuples."""
-    return _Columns(("text", "level")).load(data, {GRAMMAR: _grammar_labels, "cefr-sp": named.cefr_sp})
+    sets = {GRAMMAR: _grammar_labels, "cefr-sp": named_cefr.cefr_sp, "cefr-sp-full": named_cefr.cefr_sp_full}
+    return _Columns(("text", "level")).load_all(data, sets)
 
 
 def load_pairs(data: Data) -> Corpus[Example]:
     """Sentences and simpler ones: a name, a table with `source`, `simple` and perhaps `level`, or such tuples."""
     sets = {GRAMMAR: _grammar_pairs, "asset": named.asset, "onestop": named.onestop}
-    return _Columns(("source", "simple"), ("level",)).load(data, sets)
+    sets |= {"cefr-rewrites": named_cefr.cefr_rewrites, "tsar": named_cefr.tsar}
+    return _Columns(("source", "simple"), ("level",)).load_all(data, sets)
 
 
 def load_styles(data: Data) -> Corpus[Example]:
@@ -69,6 +73,11 @@ class _Columns:
     def load(self, data: Data, sets: Mapping[str, Any]) -> Corpus[Example]:
         return load(data, sets, self._read, self._convert)
 
+    def load_all(self, data: Data, sets: Mapping[str, Any]) -> Corpus[Example]:
+        """`data` may also be several names, files or folders, in a list or with commas between."""
+        parts = [self.load(part, sets) for part in _parts(data, sets)]
+        return parts[0] if len(parts) == 1 else _joined(parts)
+
     def _read(self, file: File) -> list[Example]:
         table, rows = read_table(file, self.required, self.optional)
         examples = self._examples([row for row in rows if any(row[1])], table.where)
@@ -102,6 +111,27 @@ class _Columns:
                 Example(row.get("simple") or row["text"], row.get("source", ""), level, row.get("style", ""))
             )
         return examples
+
+
+def _parts(data: Any, sets: Mapping[str, Any]) -> list[Any]:
+    """A comma also separates the columns of one file, as in `pairs.csv#source=a,simple=b`."""
+    if isinstance(data, list | tuple) and data and all(isinstance(item, str | PathLike) for item in data):
+        return list(data) if any(item in sets for item in data) or names_files(data) else [data]
+    if not isinstance(data, str) or Path(data).expanduser().exists():
+        return [data]
+    return re.split(r",(?![\w ]+=)", data)
+
+
+def _joined(parts: Sequence[Corpus[Example]]) -> Corpus[Example]:
+    """All their training data, less any sentence that the first holds out. Levels stay only if every part has them."""
+    first, source = parts[0], ",".join(str(part.source) for part in parts)
+    held_out = {letters_and_digits(e.source or e.text) for e in (*first.validation, *first.test)}
+    others = (e for part in parts[1:] for e in part.split("train"))
+    train = [*first.train, *(e for e in others if letters_and_digits(e.source or e.text) not in held_out)]
+    validation, test = first.validation, first.test
+    if any(example.level is None for example in train):
+        train, validation, test = ([e._replace(level=None) for e in split] for split in (train, validation, test))
+    return Corpus(train, validation, test, source)
 
 
 def _style_files(data: Any) -> list[File]:

@@ -5,7 +5,6 @@ import zipfile
 
 from textenv.data.corpus import Corpus, Example, letters_and_digits
 from textenv.data.download import FILES
-from textenv.data.files import read_text
 from textenv.data.tables import read_aligned, read_lines
 
 
@@ -41,17 +40,6 @@ def _news(name: str, *training_files: str) -> Corpus[str]:
     lines = [line for file in training_files for line in _lines(f"{name}/{file}")]
     train = [line for line in lines if letters_and_digits(line) not in held_out]
     return Corpus(train[:-1000], train[-1000:], test, name)
-
-
-def cefr_sp() -> Corpus[Example]:
-    """Wikipedia sentences, each with the mean of two annotators' CEFR levels."""
-
-    def split(name: str) -> list[Example]:
-        text = read_text(FILES[f"cefr-sp/CEFR-SP_Wikiauto_{name}.txt"].fetch())
-        rows = (line.split("\t") for line in text.strip().split("\n"))
-        return [Example(sentence, level=(int(first) + int(second)) / 2) for sentence, first, second in rows]
-
-    return Corpus(split("train"), split("dev"), split("test"), "cefr-sp")
 
 
 def asset() -> Corpus[Example]:

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from textenv.backend import huggingface
 from textenv.backend.huggingface import ModelName
 from textenv.data import Example
+from textenv.data.sentences import split_sentences
 from textenv.errors import InputError, require
 from textenv.runs import Run, RunLike
 from textenv.tokenization.subwords import plain_tokenizer
@@ -32,6 +34,11 @@ def canonical(text: str) -> str:
     """One form for a sentence, whether or not it was tokenised: spaced punctuation, and no brackets or quotes."""
     text = text.replace("’", "'").replace("‘", "'").replace(" n't", "n't").replace("cannot", "can not")
     return " ".join(_PIECE.findall(_BRACKETS_AND_QUOTES.sub(" ", text)))
+
+
+def mean_level(sentences: Sequence[str], levels: Sequence[float]) -> float:
+    """The level of a paragraph: the mean of its sentences' levels, weighted by their numbers of words."""
+    return fmean(levels, [max(1, len(_WORD.findall(canonical(sentence)))) for sentence in sentences])
 
 
 class Estimator(nn.Module, ABC):
@@ -107,22 +114,38 @@ def flesch_kincaid(text: str) -> float:
 
 
 class Regressor(Estimator):
-    """A BERT-family encoder under a linear head, which reads the mean of its last layer."""
+    """A BERT-family encoder under a linear head, which reads the mean of its last layer.
 
-    def __init__(self, low: float, high: float, tokenizer: str, encoder: Any) -> None:
-        """`tokenizer` is JSON. `encoder` is a transformers model, or its config."""
+    Args:
+        low: The lowest level.
+        high: The highest.
+        tokenizer: Its JSON.
+        encoder: A transformers model, or its config.
+        by_sentence: It learned from single sentences, so a text's level is the mean of its sentences', weighted by
+            their numbers of words. Read whole, two short sentences would count as one long one.
+    """
+
+    def __init__(self, low: float, high: float, tokenizer: str, encoder: Any, by_sentence: bool = False) -> None:
         super().__init__(low, high)
         self.encoder = huggingface.build_model("AutoModel", encoder) if isinstance(encoder, dict) else encoder
         self.config = {"low": low, "high": high, "tokenizer": tokenizer, "encoder": huggingface.config_of(self.encoder)}
+        self.config["by_sentence"] = by_sentence
         self._tokenizer = plain_tokenizer(tokenizer)
         self.head = nn.Linear(self.encoder.config.hidden_size, 1)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
     @classmethod
-    def from_pretrained(cls, name: ModelName, low: float, high: float) -> Self:
+    def from_pretrained(cls, name: ModelName, low: float, high: float, *, by_sentence: bool = False) -> Self:
         tokenizer = huggingface.load("AutoTokenizer", name).backend_tokenizer.to_str()
-        return cls(low, high, tokenizer, huggingface.load_model("AutoModel", name))
+        return cls(low, high, tokenizer, huggingface.load_model("AutoModel", name), by_sentence)
+
+    def levels(self, texts: Sequence[str]) -> Tensor:
+        if not self.config["by_sentence"]:
+            return super().levels(texts)
+        split = [split_sentences(text) or [text] for text in texts]
+        levels = super().levels([sentence for each in split for sentence in each]).split(list(map(len, split)))
+        return torch.tensor([mean_level(*each) for each in zip(split, map(Tensor.tolist, levels), strict=True)])
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         rows = [each.ids or [0] for each in self._tokenizer.encode_batch_fast(texts)]

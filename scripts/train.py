@@ -36,7 +36,8 @@ class Train:
     out: Path
     """The run folder to write."""
     data: tuple[str, ...] = ()
-    """A data set, a file or a folder; for transfer, also a file for each style. The default is synthetic text."""
+    """A data set, a file or a folder. Difficulty and simplify take several, and transfer a file for each style. The
+    default is synthetic text."""
     resume: bool = False
     """Go on from the last checkpoint in --out, with its data and settings."""
     overwrite: bool = False
@@ -138,9 +139,7 @@ class Transfer(WithPresets):
 
 def main(arguments: Sequence[str]) -> None:
     command = _parsed(arguments)
-    require(
-        len(command.data) < 2 or isinstance(command, Transfer), "Give one --data. Only transfer takes several files."
-    )
+    require(len(command.data) < 2 or not isinstance(command, Generate), "Give one --data to train a generator.")
     flags = {name: getattr(command, name) for name in ("device", "precision", "resume", "overwrite")}
     data = ",".join(command.data) or GRAMMAR
     distributed.join(resolve_device(command.device))

@@ -1,6 +1,7 @@
 """The simplification paper's difficulty estimator: an encoder fine-tuned on squared error."""
 
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -11,8 +12,10 @@ from textenv.agents.recipes.phases import BestWeights, Phases
 from textenv.agents.recipes.supervised import Batches, SupervisedTrainer
 from textenv.backend.precision import autocast
 from textenv.backend.seeding import seeded
-from textenv.data import GRAMMAR, Data, load_levels
+from textenv.data import GRAMMAR, Data, Example, load_levels
+from textenv.data.corpus import spread
 from textenv.data.files import PathArgument
+from textenv.data.sentences import split_sentences
 from textenv.errors import require
 from textenv.metrics import level_errors
 from textenv.metrics.intervals import Metrics
@@ -58,7 +61,8 @@ def train_difficulty(
             return run
         texts, levels = [canonical(e.text) for e in corpus.train], torch.tensor([e.level for e in corpus.train])
         with seeded(settings.seed, "weights"):
-            estimator = Regressor.from_pretrained(settings.model, levels.min().item(), levels.max().item())
+            scale = levels.min().item(), levels.max().item()
+            estimator = Regressor.from_pretrained(settings.model, *scale, by_sentence=_are_sentences(corpus.train))
         estimator.to(training.device).encoder.get_input_embeddings().requires_grad_(False)
         run = training.open(settings, corpus, estimator, None, 0)
         if not corpus.validation:
@@ -91,3 +95,8 @@ def train_difficulty(
         phases = Phases(run, training.report, training.notify, announce=training.announce)
         phases.once("regression", regression)
         return run
+
+
+def _are_sentences(examples: list[Example]) -> bool:
+    """Whether nine in ten of the texts are single sentences. The splitter finds a false end in a few."""
+    return fmean(len(split_sentences(e.text)) == 1 for e in spread(examples, _VALIDATION_SENTENCES)) >= 0.9

@@ -1,12 +1,12 @@
 """What a `data=` argument means, where each sentence has a level, a source or a style."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from textenv.data import grammar, named, named_cefr
@@ -75,7 +75,7 @@ class _Columns:
 
     def load_all(self, data: Data, sets: Mapping[str, Any]) -> Corpus[Example]:
         """`data` may also be several names, files or folders, in a list or with commas between."""
-        parts = [self.load(part, sets) for part in _parts(data, sets)]
+        parts = [self.load(part, sets) for part in _parts(data)]
         return parts[0] if len(parts) == 1 else _joined(parts)
 
     def _read(self, file: File) -> list[Example]:
@@ -113,11 +113,11 @@ class _Columns:
         return examples
 
 
-def _parts(data: Any, sets: Mapping[str, Any]) -> list[Any]:
-    """A comma also separates the columns of one file, as in `pairs.csv#source=a,simple=b`."""
+def _parts(data: Any) -> list[Any]:
+    """The data sets that `data` lists. A comma also separates the columns of one, as in `a.csv#source=x,simple=y`."""
     if isinstance(data, list | tuple) and data and all(isinstance(item, str | PathLike) for item in data):
-        return list(data) if any(item in sets for item in data) or names_files(data) else [data]
-    if not isinstance(data, str) or Path(data).expanduser().exists():
+        return list(data)
+    if not isinstance(data, str) or ("," in str(path := File.of(data).path) and os.path.exists(path)):  # noqa: PTH110
         return [data]
     return re.split(r",(?![\w ]+=)", data)
 

@@ -35,7 +35,7 @@ class EntailmentModel(nn.Module):
         different, device = list(dict.fromkeys(pairs)), self._model.device
         limit = {"truncation": True, "max_length": huggingface.window_of(self._model)}
         encoded = self._tokenizer(*map(list, zip(*different, strict=True)), split_special_tokens=True, **limit)
-        found = {}
+        found: dict[tuple[str, str], float] = {}
         for places, ids, mask in huggingface.batches(encoded["input_ids"], self._model):
             inputs = {"input_ids": ids.masked_fill(~mask, self._tokenizer.pad_token_id), "attention_mask": mask}
             if types := encoded.get("token_type_ids"):

@@ -49,21 +49,22 @@ class Actor:
         now = Episodes.from_observations(policy.vocabulary, observations).to(policy.device)
         policy.check_episodes(now)
         if before.ids.shape == now.ids.shape:
-            follows = ((now.ids == before.ids) | now.last).all(1) & (now.lengths == before.lengths + 1)
-            for old, new in zip(before.tensors[3:], now.tensors[3:], strict=True):  # The source and the target.
-                follows &= (old == new).view(len(now), -1).all(1)
+            follows = ((now.ids == before.ids) | now.last).all(1) & (now.lengths == before.lengths + 1) & ~before.ended
+            for old, new in ((before.sources, now.sources), (before.targets, now.targets)):
+                if old is not None and new is not None:
+                    follows &= (old == new).view(len(now), -1).all(1)
             self.seen = replace(now, prompt_lengths=torch.where(follows, before.prompt_lengths, now.lengths))
-            fresh = torch.nonzero(~follows & ~now.ended)[:, 0]
+            fresh = torch.nonzero(~follows)[:, 0]
         else:
             self.seen, fresh = replace(now, prompt_lengths=now.lengths), torch.arange(len(now), device=now.device)
         if len(fresh) == len(now):
             self.latent = policy.prior(len(now), self.generator) * draw_latents
-            hidden, self._state = policy.prefill(now, self.latent)
+            hidden, self._state = policy.prefill(self.seen, self.latent)
             return hidden, fresh
         hidden, self._state = policy.step(policy.inputs(now.ids).gather(1, now.lengths[:, None])[:, 0], self._state)
         if len(fresh):
             self.latent = self.latent.index_copy(0, fresh, policy.prior(len(fresh), self.generator) * draw_latents)
-            new, state = policy.prefill(now[fresh], self.latent[fresh])
+            new, state = policy.prefill(self.seen[fresh], self.latent[fresh])
             hidden, self._state = hidden.index_copy(0, fresh, new.to(hidden.dtype)), put_rows(self._state, fresh, state)
         return hidden, fresh
 

@@ -1,8 +1,9 @@
-"""What all agents can do with a policy: act in an env, write text, and be saved."""
+"""What all agents can do with a policy: act in an env, generate text, and be saved."""
 
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,9 +14,10 @@ from torch import Tensor, nn
 from textenv.agents.actor import Actor
 from textenv.backend.devices import resolve_device
 from textenv.backend.distributed import main_process_only
-from textenv.backend.precision import Precision, resolve_precision
+from textenv.backend.precision import Precision
 from textenv.backend.seeding import derive_seed, seeded
 from textenv.data.files import PathArgument
+from textenv.data.prompts import is_conversation, to_rows
 from textenv.envs.core import observation_row
 from textenv.envs.wrappers import AnyEnv, tasks_of
 from textenv.episodes import Episodes
@@ -23,10 +25,11 @@ from textenv.errors import InputError, require
 from textenv.networks.goal import Target
 from textenv.policies import Policy
 from textenv.policies.decoding import complete
+from textenv.policies.export import export
 from textenv.runs import Run, is_run
 from textenv.runs.loading import load_policy
 from textenv.runs.run import check_vacant, replacing_run
-from textenv.tasks.base import Task
+from textenv.tasks import Task, task_for
 
 Settings = TypeVar("Settings", bound=Any)
 
@@ -43,11 +46,21 @@ class Agent:
     ) -> None:
         self.device = resolve_device(device)
         self.policy, self.max_length, self.seed = policy.to(self.device).eval(), max_length, seed
-        policy.precision = resolve_precision(precision or policy.precision, policy)
+        policy.use_precision(precision or policy.precision)
         if self.env is not None:
             check_fit(policy, tasks_of(self.env)[0])
         self._generator = torch.Generator(self.device).manual_seed(derive_seed(seed, "acting"))
         self.forget()
+
+    @cached_property
+    def task(self) -> Task:
+        """The env's or, with no env, that of the run or the policy."""
+        if self.env is not None:
+            return tasks_of(self.env)[0]
+        keywords = {} if self.policy.goal else {"encoder_decoder": self.policy.reads_sources}
+        return task_for(
+            self.policy.goal, tokenizer=self.run or self.policy.vocabulary, max_length=self.max_length, **keywords
+        )
 
     def forget(self) -> None:
         """Drop what `predict` remembers of the episodes it is following. It is stale once the weights change."""
@@ -66,50 +79,58 @@ class Agent:
         self,
         n: int = 1,
         *,
-        prompt: str | Sequence[str] = "",
-        source: str | Sequence[str] | None = None,
+        prompt: Any = "",
+        source: Any = None,
         target: Target | Sequence[Target] = None,
         temperature: float | None = None,
+        top_p: float = 1.0,
         seed: int | None = None,
     ) -> list[str]:
-        """`n` texts for each prompt or source, in order. Each includes its prompt.
+        """`n` texts for each prompt or source, in order. A causal model's string prompt begins its texts.
 
         Args:
             n: How many for each.
-            prompt: How texts begin.
-            source: What a policy that rewrites is to rewrite.
+            prompt: A string, a list of messages or a row with a `prompt`; or a list or a table of those.
+            source: What a policy that rewrites is to rewrite: a sentence or a row with a `source`, or a list of those.
             target: A level or a style, for all sources or for each. The default level is a step below the source's.
             temperature: 0 is greedy. The default is 1, or the best guess for a single rewrite.
+            top_p: Sample only from the likeliest tokens, whose probabilities add up to this.
             seed: The same seed gives the same texts.
         """
         require(not isinstance(n, str | list), "The first argument is a number of texts. Use prompt= or source=.")
         require(n >= 1, f"Ask for one text or more, not {n}.")
-        given, goal = prompt if source is None else source, self.policy.goal
-        texts = [given] if isinstance(given, str) else list(given)
-        require(texts, "Ask for one text or more.")
-        require(n * len(texts) <= 1_000_000, f"Ask for at most 1,000,000 texts in a call, not {n * len(texts):,}.")
+        task, goal = self.task, self.policy.goal
         if goal:
-            require(source is not None and not prompt, "This policy rewrites. Give it a source, and no prompt.")
-            start = goal.pose(self.policy.vocabulary, texts, target, self.max_length)
+            require(source is not None and prompt == "", "This policy rewrites. Give it a source, and no prompt.")
         else:
-            require(source is None and target is None, "This policy writes from nothing. It takes no source or target.")
-            start = Episodes.from_prompts(self.policy.vocabulary, texts, self.max_length)
-        start.vocabulary.warn_of_unknown(texts)
+            require(source is None and target is None, "This policy takes a prompt, and no source or target.")
+        rows = to_rows(source if goal else prompt, key := task.options[0])
+        require(rows, "Ask for one text or more.")
+        require(n * len(rows) <= 1_000_000, f"Ask for at most 1,000,000 texts in a call, not {n * len(rows):,}.")
+        start = task.pose(rows, target, fit=True)
+        start.vocabulary.warn_of_unknown(row[key] for row in rows if isinstance(row[key], str))
         if temperature is None:
             temperature = self.rewriting_temperature if goal and n == 1 else 1.0
         generator = self._generator if seed is None else torch.Generator(self.device).manual_seed(seed)
-        episodes = self.write(start[torch.arange(len(start)).repeat_interleave(n)], temperature, generator)
-        if goal:
-            if cut := int((episodes.text_lengths == episodes.seq_len).sum()):
-                warnings.warn(f"{cut} rewrite(s) ran to max_length={episodes.seq_len}, and stop there.", stacklevel=2)
-            return [text.strip() for text in episodes.texts]
-        # A word outside the vocabulary comes back as it was given, not as <unk>.
-        rows = zip((text for text in texts for _ in range(n)), episodes.prompts, episodes.texts, strict=True)
-        return [text if given == read else given.strip() + text.removeprefix(read) for given, read, text in rows]
+        episodes = self.write(start[torch.arange(len(start)).repeat_interleave(n)], temperature, generator, top_p)
+        if goal and (cut := int(episodes.capped.sum())):
+            warnings.warn(f"{cut} rewrite(s) ran to max_length={episodes.seq_len}, and stop there.", stacklevel=2)
+        return _as_outputs(start, episodes, n)
 
-    def write(self, start: Episodes, temperature: float, generator: torch.Generator | None = None) -> Episodes:
+    def write(
+        self, start: Episodes, temperature: float, generator: torch.Generator | None = None, top_p: float = 1.0
+    ) -> Episodes:
         """Finish these episodes."""
-        return complete(self.policy, start, temperature, generator or self._generator)
+        return complete(self.policy, start, temperature, generator or self._generator, top_p)
+
+    @main_process_only
+    def export(self, path: PathArgument, *, overwrite: bool = False) -> None:
+        """Write a folder that `from_pretrained` opens, with any adapter merged in. It generates as this agent does."""
+        path = Path(path).expanduser()
+        require(not path.is_file() and not is_run(path), f"{path} is a file or a run. Export to a folder of its own.")
+        vacant = overwrite or not any(path.glob("*"))
+        require(vacant, f"{path} is not empty. Choose another folder, or give overwrite=True.")
+        export(self.policy, path, self.task.saved_keywords().get("max_new_tokens"))
 
     @main_process_only
     def _save(self, path: PathArgument, state: dict[str, Any], overwrite: bool, **networks: nn.Module) -> None:
@@ -119,10 +140,30 @@ class Agent:
         if self.run and self.run.has("classifier"):  # The env's default reward needs it.
             networks["classifier"] = self.run.classifier()
         with replacing_run(path) as staging:
-            run = Run.create(staging, self.policy.vocabulary, self.max_length, overwrite=False, agent=name)
+            run = Run.create(
+                staging,
+                self.policy.vocabulary,
+                self.max_length,
+                overwrite=False,
+                agent=name,
+                env=self.task.saved_keywords(),
+            )
             for weights, network in {"policy": self.policy, **networks}.items():
                 run.save(weights, network)
             run.save_state(state)
+
+
+def _as_outputs(start: Episodes, episodes: Episodes, n: int) -> list[str]:
+    """The texts of `episodes`, which has `n` rows for each of `start`. A prompt comes back as given, never as <unk>."""
+    if episodes.sources is not None:
+        return [text.strip() for text in episodes.texts]
+    if not start.lengths.any():
+        return episodes.texts
+    prompts = [pair for pair in zip(start.prompts, start.texts, strict=True) for _ in range(n)]
+    return [
+        reply if is_conversation(given) else text if given == read else given.strip() + text.removeprefix(read)
+        for (given, read), text, reply in zip(prompts, episodes.texts, episodes.completions, strict=True)
+    ]
 
 
 def check_fit(policy: Policy, task: Task) -> None:
@@ -136,12 +177,13 @@ def check_fit(policy: Policy, task: Task) -> None:
         require(asked == known, f"The env asks for {asked}, and the policy knows {known}.")
 
 
-def initial_policy(source: Any, task: Task | None, seed: int, *, in_place: bool = False) -> Policy:
-    """What `policy=` names or, for None, a new LSTM, or a new Transformer if the task has sources."""
+def initial_policy(source: Any, task: Task | None, seed: int, **options: Any) -> Policy:
+    """What `policy=` names, with `load_policy`'s options, or for None a new network."""
     if source is not None:
-        return load_policy(source, *(task.goal, task.vocabulary) if task else (), in_place=in_place)
+        return load_policy(source, *(task.goal, task.vocabulary) if task else (), **options)
     if task is None:
         raise InputError("An agent needs an env or a policy.")
+    require(options.get("lora") is None, "lora= needs a Hugging Face model as policy=.")
     with seeded(seed, "weights"):
         return task.new_policy()
 

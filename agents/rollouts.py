@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from torch import Tensor
 
 from textenv.agents.actor import Actor
-from textenv.envs.wrappers import AnyEnv, is_bare, numpy_outputs, reward_changers, tasks_of
+from textenv.envs.wrappers import AnyEnv, is_bare, numpy_outputs, reward_changers, running_episodes, tasks_of
 from textenv.episodes import Episodes
 from textenv.policies import Policy
 from textenv.policies.decoding import decode
@@ -106,7 +106,8 @@ class Collector:
         envs, actor = self.envs, Actor(policy)
         observations, _ = envs.reset(seed=seeds)
         chosen = actor.act(observations, temperature)
-        start, latent = actor.seen, actor.latent
+        known, latent = running_episodes(envs).to(policy.device), actor.latent
+        start = replace(actor.seen, limits=known.limits, stop=known.stop).with_examples(known.examples)
         ids, lengths, actions = start.ids.clone(), start.lengths.clone(), torch.zeros_like(start.ids)
         paid, rows = torch.zeros_like(ids, dtype=torch.float32), torch.arange(len(ids), device=ids.device)
         while True:
@@ -117,7 +118,8 @@ class Collector:
             lengths[rows] += 1
             rows = rows[~torch.as_tensor(done, device=ids.device)[rows]]
             if not len(rows):
-                return replace(start, ids=ids, lengths=lengths, prompt_lengths=start.lengths), actions, latent, paid
+                played = replace(start, ids=ids, lengths=lengths, prompt_lengths=start.lengths)
+                return played.cut_at_stop(played.last) if played.stop else played, actions, latent, paid
             if done.any() and envs.metadata["autoreset_mode"] == AutoresetMode.DISABLED:
                 observations, _ = envs.reset(options={"reset_mask": done})
             chosen = actor.act(observations, temperature)

@@ -3,15 +3,18 @@
 from textenv.episodes import Episodes
 from textenv.plugins import Chunk, DenseReward, Reward, RewardLike, TerminalReward, as_reward, parse_reward
 from textenv.rewards.bleu import Bleu
+from textenv.rewards.chrf import Chrf
 from textenv.rewards.classifier import Classifier
 from textenv.rewards.content import Content
 from textenv.rewards.difficulty import DifficultyError
 from textenv.rewards.discriminator import Discriminator
+from textenv.rewards.exact_match import ExactMatch
 from textenv.rewards.fluency import Fluency
 from textenv.rewards.guider import GuiderMatching
 from textenv.rewards.length import Length
 from textenv.rewards.meaning import Meaning
 from textenv.rewards.repetition import Repetition
+from textenv.rewards.rouge import Rouge
 from textenv.rewards.sari import Sari
 from textenv.rewards.style import Style
 from textenv.rewards.validity import Validity
@@ -19,6 +22,7 @@ from textenv.states import State
 
 __all__ = [
     "Bleu",
+    "Chrf",
     "Chunk",
     "Classifier",
     "Content",
@@ -26,6 +30,7 @@ __all__ = [
     "DifficultyError",
     "Discriminator",
     "Episodes",
+    "ExactMatch",
     "Fluency",
     "GuiderMatching",
     "Length",
@@ -33,6 +38,7 @@ __all__ = [
     "Repetition",
     "Reward",
     "RewardLike",
+    "Rouge",
     "Sari",
     "State",
     "Style",

@@ -1,61 +1,59 @@
 """A reward for n-grams that real text has."""
 
 from functools import cached_property
+from typing import Any
 
-import torch
-from torch import Tensor
-
-from textenv.data import Data, Example, load_pairs, load_texts
+from textenv.data import Data, load_pairs, load_texts
+from textenv.data.corpus import references_by_source
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.metrics import References
-from textenv.plugins import TerminalReward
-from textenv.tokenization.vocabulary import Vocabulary, space_characters, split_words
+from textenv.rewards.references import ReferenceReward, reference_columns, rewrites_of
+from textenv.tokenization.vocabulary import space_characters, split_words
 
 
-class Bleu(TerminalReward):
+class Bleu(ReferenceReward):
     """Each text's BLEU-n, from 0 to 1. Case is ignored, and in scripts without spaces a character is a word.
 
     Args:
         data: The references of every text that has no source.
         n: The longest n-gram.
         pairs: Sources and their rewrites. A text that has a source is compared with that source's rewrites alone.
+        column: The examples' own references, which come before both. The default is as for `ReferenceReward`. A
+            completion is compared with them by sacreBLEU.
     """
 
-    def __init__(self, data: Data | None = None, n: int = 4, *, pairs: Data | None = None) -> None:
-        require(data is not None or pairs is not None, "The bleu reward needs references. Give the env data=.")
+    def __init__(
+        self, data: Data | None = None, n: int = 4, *, pairs: Data | None = None, column: str | None = None
+    ) -> None:
+        super().__init__(column)
         require(n >= 1, f"The n-gram order is 1 or more, not {n}.")
         self._texts, self._n = [] if data is None else load_texts(data), n
-        if isinstance(pairs, list):  # The examples of a style need not have sources.
-            pairs = [pair for pair in pairs if not isinstance(pair, Example) or pair.source] or None
-        self._pairs = [] if pairs is None else load_pairs(pairs).train
-        self._rewrites: dict[Vocabulary, dict[str, list[str]]] = {}
+        self._rewrites = {} if pairs is None else references_by_source(load_pairs(pairs).train)
 
-    def prepare(self, vocabulary: Vocabulary, device: torch.device) -> None:
-        """A source is known by what is left of it after the vocabulary has read it."""
-        if self._pairs and vocabulary not in self._rewrites:
-            rewrites = self._rewrites[vocabulary] = {}
-            for pair, ids in zip(self._pairs, vocabulary.encode_all([p.source for p in self._pairs]), strict=True):
-                rewrites.setdefault(vocabulary.decode(ids), []).append(pair.text)
+    def check(self, starts: Episodes) -> None:
+        given = self._texts or self._rewrites or self.column or reference_columns(starts)
+        require(given, "The bleu reward needs references. Give the env data=, or prompts with a reference column.")
 
-    def evaluate(self, episodes: Episodes) -> Tensor:
-        words = _words(episodes.texts)
+    def evaluate(self, episodes: Episodes) -> Any:
+        if self.column or reference_columns(episodes):
+            return super().evaluate(episodes)
         if episodes.sources is None:
-            return torch.from_numpy(self._references.bleu(words)[:, -1])
-        require(self._pairs, "it needs each source's rewrites. Use Bleu(pairs=...), or content if there are none.")
-        rewrites, scores = self._rewrites[episodes.vocabulary], torch.zeros(len(words), dtype=torch.float64)
-        rows_by_source: dict[str, list[int]] = {}
-        for row, source in enumerate(episodes.source_texts):
-            rows_by_source.setdefault(source, []).append(row)
-        for source, rows in rows_by_source.items():
-            require(source in rewrites, f"its data has no rewrite of {source[:60]!r}.")
-            references = References(_words(rewrites[source]), self._n)
-            scores[rows] = torch.from_numpy(references.bleu([words[row] for row in rows])[:, -1])
-        return scores
+            self.check(episodes)
+            return self._references.bleu(_words(episodes.texts))[:, -1]
+        require(self._rewrites, "it needs each source's rewrites. Use Bleu(pairs=...), or content if there are none.")
+        pairs = zip(_words(episodes.texts), rewrites_of(episodes, self._rewrites), strict=True)
+        return [References(_words(rewrites), self._n).bleu([words])[0, -1] for words, rewrites in pairs]
+
+    def compare(self, completion: str, references: list[str]) -> float:
+        from sacrebleu import BLEU
+
+        scorer = BLEU(lowercase=True, max_ngram_order=self._n, effective_order=True)
+        return scorer.sentence_score(space_characters(completion), list(map(space_characters, references))).score / 100
 
     @cached_property
     def _references(self) -> References:
-        return References(_words(self._texts or [pair.text for pair in self._pairs]), self._n)
+        return References(_words(self._texts or [text for each in self._rewrites.values() for text in each]), self._n)
 
 
 def _words(texts: list[str]) -> list[list[str]]:

@@ -121,6 +121,28 @@ def models(tmp_path_factory, corpus):
     return folders
 
 
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}<end>\n{% endfor %}"
+    "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
+)
+
+
+@pytest.fixture(scope="session")
+def chat_model(tmp_path_factory, models):
+    """The folder of a tiny Llama with a chat template, two end tokens and an added `<answer>` token."""
+    import transformers
+
+    folder, tokenizer = tmp_path_factory.mktemp("chat"), transformers.AutoTokenizer.from_pretrained(models["llama"])
+    tokenizer.add_tokens(["<turn>", "<end>", "<answer>"], special_tokens=True)
+    tokenizer.chat_template = CHAT_TEMPLATE
+    config = transformers.AutoConfig.from_pretrained(models["llama"], vocab_size=len(tokenizer))
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    model.generation_config.eos_token_id = [tokenizer.eos_token_id, tokenizer.convert_tokens_to_ids("<end>")]
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 @pytest.fixture(scope="session")
 def pairs():
     """The grammar's simplifications in one place."""

@@ -1,7 +1,8 @@
 """A batch of texts as tensors: what envs hold, policies write and rewards read."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from torch.utils._pytree import register_pytree_node
 
 from textenv.errors import InputError, require
 from textenv.tokenization.rows import Rows
+from textenv.tokenization.stopping import StopStrings
 from textenv.tokenization.vocabulary import Vocabulary
 
 _FEWEST_TO_SORT, _MOST_IN_BUCKET = 48, 256
@@ -30,6 +32,10 @@ class Episodes:
         prompt_lengths: (B,) how many of them were given, not written.
         sources: (B, S) the padded ids of what each row rewrites, in the envs that have that.
         targets: (B,) the level that it is asked for, or the number of the style.
+        example_ids: (B,) each row's place in `table`.
+        limits: (B,) the most tokens that each row may have, if under T. It is 0 once a stop string has ended it.
+        table: The examples that the rows came from: an array of dicts from a column's name to its value.
+        stop: The strings that end an episode.
     """
 
     vocabulary: Vocabulary
@@ -38,6 +44,10 @@ class Episodes:
     prompt_lengths: Tensor
     sources: Tensor | None = None
     targets: Tensor | None = None
+    example_ids: Tensor | None = None
+    limits: Tensor | None = None
+    table: np.ndarray | None = field(default=None, repr=False)
+    stop: StopStrings | None = None
 
     @classmethod
     def from_texts(cls, vocabulary: Vocabulary, texts: Sequence[str], max_length: int | None = None) -> Self:
@@ -54,15 +64,12 @@ class Episodes:
         return cls(vocabulary, ids, lengths + 1, torch.zeros_like(lengths))
 
     @classmethod
-    def from_prompts(cls, vocabulary: Vocabulary, prompts: Sequence[str], max_length: int) -> Self:
-        """Episodes that have only begun, with room for `max_length` tokens. An empty prompt starts from nothing."""
-        for prompt in prompts:
-            if not isinstance(prompt, str):
-                raise InputError(f"A prompt is a string, not {prompt!r}.")
-        rows = Rows.of(vocabulary, prompts)
+    def from_prompts(cls, vocabulary: Vocabulary, prompts: Sequence[Any], max_length: int) -> Self:
+        """Episodes that have only begun, with room for `max_length` tokens. An empty prompt is unconditional."""
+        rows = Rows.of(vocabulary, prompts, prompts=True)
         for row in np.flatnonzero(rows.lengths >= max_length).tolist():
             raise InputError(
-                f"The prompt {prompts[row][:60]!r} has {rows.lengths[row]} tokens, which leaves no room under "
+                f"The prompt {prompts[row]!r:.62} has {rows.lengths[row]} tokens, which leaves no room under "
                 f"max_length={max_length}. Shorten it or raise max_length."
             )
         ids, lengths = rows.padded(max_length, vocabulary.pad_id)
@@ -86,23 +93,37 @@ class Episodes:
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
         """The rows of all `batches`, padded to the widest."""
-        vocabulary, columns = batches[0].vocabulary, []
-        for parts in zip(*(batch.tensors for batch in batches), strict=True):
-            if parts[0].ndim == 2:
-                width = max(part.shape[1] for part in parts)
-                parts = tuple(torch.constant_pad_nd(x, (0, width - x.shape[1]), vocabulary.pad_id) for x in parts)
-            columns.append(torch.cat(parts))
-        return cls(vocabulary, *columns)
+        first, columns = batches[0], list[Any]()
+        for parts in zip(*(batch._fields for batch in batches), strict=True):
+            if parts[0] is not None and parts[0].ndim == 2:
+                longest, pad_id = max(part.shape[1] for part in parts), first.vocabulary.pad_id
+                parts = tuple(torch.constant_pad_nd(x, (0, longest - x.shape[1]), pad_id) for x in parts)
+            columns.append(None if any(part is None for part in parts) else torch.cat(parts))
+        joined = first._with_fields(columns)
+        if all(batch.table is first.table for batch in batches):
+            return joined
+        return joined.with_examples([example for batch in batches for example in batch.examples])
 
-    def rewriting(self, sources: Sequence[str], max_length: int) -> Self:
-        """These episodes, each with a source. One of `max_length` tokens or more is refused, and never cut."""
-        rows = Rows.of(self.vocabulary, sources)
+    def rewriting(self, sources: Sequence[str], max_length: int, *, exact: bool = False) -> Self:
+        """These episodes, each with a source. One of `max_length` tokens or more is refused, and never cut.
+
+        With `exact`, the ids are those of a prompt, with all the special tokens that the tokenizer adds.
+        """
+        rows = Rows.of(self.vocabulary, sources, prompts=exact)
         for row in np.flatnonzero((rows.lengths == 0) | (rows.lengths >= max_length)).tolist():
             raise InputError(
                 f"The source {sources[row][:60]!r} has {rows.lengths[row]} tokens, and it may have from 1 to "
                 f"{max_length - 1}. Split it into sentences, or train with a higher max_length."
             )
-        return replace(self, sources=rows.padded(max_length, self.vocabulary.pad_id)[0].to(self.device))
+        ids = rows.padded(max_length, self.vocabulary.pad_id)[0].to(self.device)
+        return replace(self, sources=ids).with_examples([{"source": source} for source in sources])
+
+    def with_examples(self, examples: Sequence[Mapping[str, Any]]) -> Self:
+        """These episodes, each with the example that it came from. Equal examples get the same id."""
+        first: dict[str, int] = {}
+        ids = [first.setdefault(repr(example), row) for row, example in enumerate(examples)]
+        table = np.fromiter(examples, dtype=object, count=len(examples))
+        return replace(self, example_ids=self.lengths.new_tensor(ids), table=table)
 
     def with_targets(self, targets: Tensor) -> Self:
         return replace(self, targets=targets.to(self.device))
@@ -115,18 +136,40 @@ class Episodes:
         """With (B, L) more tokens: as many of each row's as it has room for, up to and with the first end token."""
         if not tokens.shape[1]:
             return self
-        before_end = ((tokens == self.vocabulary.eos_id).cumsum(1) == 0).sum(1)
+        before_end = (self.vocabulary.is_end(tokens).cumsum(1) == 0).sum(1)
         counts = (before_end + 1).clamp(max=tokens.shape[1]).minimum(self.room)
         offsets = self.positions - self.lengths[:, None]
-        new = tokens.gather(1, offsets.clamp(0, tokens.shape[1] - 1))
-        ids = torch.where((offsets >= 0) & (offsets < counts[:, None]), new, self.ids)
-        return replace(self, ids=ids, lengths=self.lengths + counts)
+        new = (offsets >= 0) & (offsets < counts[:, None])
+        ids = torch.where(new, tokens.gather(1, offsets.clamp(0, tokens.shape[1] - 1)), self.ids)
+        longer = replace(self, ids=ids, lengths=self.lengths + counts)
+        return longer.cut_at_stop(new) if self.stop else longer
+
+    def cut_at_stop(self, new: Tensor) -> Self:
+        """With each row ended at the first of its `new` tokens, a (B, T) mask, that completes a stop string."""
+        assert self.stop is not None
+        assert self.limits is not None
+        found = self.stop.find(*(tensor.numpy(force=True) for tensor in (self.ids, self.prompt_lengths, new)))
+        stops = torch.from_numpy(found).to(self.device)
+        lengths = stops.where(stops > 0, self.lengths)
+        ids = self.ids.masked_fill(self.positions >= lengths[:, None], self.vocabulary.pad_id)
+        return replace(self, ids=ids, lengths=lengths, limits=self.limits * (stops == 0))
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         """The fields that have a row for each episode, in order."""
-        fields = self.ids, self.lengths, self.prompt_lengths, self.sources, self.targets
-        return tuple(tensor for tensor in fields if tensor is not None)
+        return tuple(tensor for tensor in self._fields if tensor is not None)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """With `function` applied to each of `tensors`."""
+        return self._with_fields([None if tensor is None else function(tensor) for tensor in self._fields])
+
+    @property
+    def _fields(self) -> tuple[Any, ...]:
+        return self.ids, self.lengths, self.prompt_lengths, self.sources, self.targets, self.example_ids, self.limits
+
+    def _with_fields(self, fields: Sequence[Any]) -> Self:
+        values: Any = *fields, self.table, self.stop
+        return type(self)(self.vocabulary, *values)
 
     def observations(self, copy: Callable[[Tensor], Any] = torch.clone) -> Any:
         """As an env shows them: the ids, or a dict of the output, the source and the target."""
@@ -140,20 +183,21 @@ class Episodes:
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         if isinstance(rows, Tensor) and rows.dtype == torch.long and rows.device == self.device:
-            return type(self)(self.vocabulary, *[tensor.index_select(0, rows) for tensor in self.tensors])
-        return type(self)(self.vocabulary, *[tensor[rows] for tensor in self.tensors])
+            return self.map(lambda tensor: tensor.index_select(0, rows))
+        return self.map(lambda tensor: tensor[rows])
 
     def to(self, device: torch.device | str) -> Self:
-        return type(self)(self.vocabulary, *[tensor.to(device) for tensor in self.tensors])
+        return self.map(lambda tensor: tensor.to(device))
+
+    def group_keys(self) -> Tensor:
+        """(B, K) numbers that are the same for rows that were given the same example, prompt, source and target."""
+        given = [torch.where(self.positions < self.prompt_lengths[:, None], self.ids, -1), self.sources]
+        numbers = self.targets if self.targets is None else self.targets.view(torch.int32), self.example_ids
+        return torch.column_stack([part for part in (*given, *numbers) if part is not None])
 
     def groups(self) -> Tensor:
-        """(B,) numbers from 0, the same for rows that were given the same prompt, source and target."""
-        given = torch.where(self.positions < self.prompt_lengths[:, None], self.ids, -1)
-        if self.sources is not None:
-            given = torch.cat([given, self.sources], dim=1)
-        if self.targets is not None:
-            given = torch.cat([given, self.targets.view(torch.int32)[:, None]], dim=1)
-        return given.unique(dim=0, return_inverse=True)[1]
+        """(B,) numbers from 0, the same for rows with the same `group_keys`."""
+        return self.group_keys().unique(dim=0, return_inverse=True)[1]
 
     def trimmed(self) -> Self:
         """Without the columns that are padding in every row."""
@@ -208,17 +252,23 @@ class Episodes:
     def text_lengths(self) -> Tensor:
         """(B,) tokens of text, which the end token is not."""
         final = self.ids.gather(1, (self.lengths - 1).clamp(min=0)[:, None])[:, 0]
-        return self.lengths - (final == self.vocabulary.eos_id).long()
+        return self.lengths - (self.vocabulary.is_end(final) & (self.lengths > self.prompt_lengths)).long()
 
     @property
     def ended(self) -> Tensor:
-        """(B,) true where the row has its end token, or has no room for another."""
+        """(B,) true where the row has an end token or a stop string, or has no room for another token."""
         return self.room == 0
+
+    @property
+    def capped(self) -> Tensor:
+        """(B,) true where the row was cut off by `max_length` or `max_new_tokens`."""
+        return self.text_lengths == (self.seq_len if self.limits is None else self.limits.where(self.limits > 0, -1))
 
     @property
     def room(self) -> Tensor:
         """(B,) how many more tokens each row may take."""
-        return (self.seq_len - self.lengths) * (self.text_lengths == self.lengths)
+        limits = self.seq_len if self.limits is None else self.limits.clamp(max=self.seq_len)
+        return (limits - self.lengths).clamp(min=0) * (self.text_lengths == self.lengths)
 
     @property
     def source_ids(self) -> Tensor:
@@ -239,17 +289,35 @@ class Episodes:
     # Each of these gives a new list, so that no reward can change what the next one sees.
 
     @property
+    def examples(self) -> list[Mapping[str, Any]]:
+        """The example that each row came from, or an empty one if that is not known. Read them, and change none."""
+        if self.table is None or self.example_ids is None:
+            return [{}] * len(self)
+        return self.table[self.example_ids.numpy(force=True)].tolist()
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(dict.fromkeys(name for example in self.examples for name in example))
+
+    def column(self, name: str) -> list[Any]:
+        """Each row's value in its example's column `name`, or None if only other rows have that."""
+        if name not in (names := self.column_names):
+            raise InputError(f"The examples have no column {name!r}. They have {', '.join(names) or 'none'}.")
+        return [deepcopy(example.get(name)) for example in self.examples]
+
+    @property
     def source_texts(self) -> list[str]:
         return list(self._source_texts)
 
     @property
     def texts(self) -> list[str]:
-        """Each prompt with its completion."""
+        """Each prompt with its completion. For a chat, each message's content is on a line of its own."""
         return list(self._texts)
 
     @property
-    def prompts(self) -> list[str]:
-        return list(self._prompts)
+    def prompts(self) -> list[Any]:
+        """Each as it was given: a string, or a list of messages."""
+        return self.column("prompt") if "prompt" in self.column_names else list(self._prompts)
 
     @property
     def completions(self) -> list[str]:
@@ -261,19 +329,29 @@ class Episodes:
 
     @cached_property
     def _source_texts(self) -> list[str]:
+        if self.targets is None and "prompt" in self.column_names:  # An encoder's ids hold special tokens too.
+            return self.prompts
         return self.vocabulary.decode_all(self.source_ids.numpy(force=True))
 
     @cached_property
     def _texts(self) -> list[str]:
-        return self.vocabulary.decode_all(self.ids.numpy(force=True))
+        if not self.vocabulary.exact_prompts or not self.prompt_lengths.any():
+            return self.vocabulary.decode_all(self.ids.numpy(force=True))
+        rows = zip(self.prompts, self._completions, self.ids.tolist(), self.text_lengths.tolist(), strict=True)
+        return [
+            self.vocabulary.decode_prompt(ids[:length])
+            if isinstance(prompt, str)
+            else "\n".join([*(message["content"] for message in prompt), completion])
+            for prompt, completion, ids, length in rows
+        ]
 
     @cached_property
     def _prompts(self) -> list[str]:
-        return [self.vocabulary.decode(prompt) if prompt else "" for prompt, _ in self._parts]
+        return [self.vocabulary.decode_prompt(prompt) if prompt else "" for prompt, _ in self._parts]
 
     @cached_property
     def _completions(self) -> list[str]:
-        return [self.vocabulary.decode(ids) for _, ids in self._parts] if any(self._prompts) else self._texts
+        return [self.vocabulary.decode(ids) for _, ids in self._parts] if self.prompt_lengths.any() else self._texts
 
     @cached_property
     def _parts(self) -> list[tuple[list[int], list[int]]]:
@@ -281,9 +359,7 @@ class Episodes:
         return [(ids[:start], ids[start:end]) for ids, start, end in rows]
 
 
-register_pytree_node(
-    Episodes, lambda e: (list(e.tensors), e.vocabulary), lambda tensors, words: Episodes(words, *tensors)
-)
+register_pytree_node(Episodes, lambda e: (list(e._fields), e), lambda fields, like: like._with_fields(fields))
 
 
 def _tensor(values: np.ndarray | Tensor) -> Tensor:

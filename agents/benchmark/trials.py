@@ -17,7 +17,7 @@ from gymnasium.vector import VectorEnv
 from textenv.agents.agent import initial_policy
 from textenv.agents.benchmark.contestants import UNTRAINED, UNTUNED, Contestant, Entry, contestant
 from textenv.agents.benchmark.fingerprints import data_files, fingerprint
-from textenv.agents.reinforce import ReinforceSettings
+from textenv.agents.reinforce.settings import DEFAULT_KL
 from textenv.backend.seeding import seeded
 from textenv.envs.wrappers import tasks_of
 from textenv.errors import InputError, require
@@ -75,7 +75,7 @@ class Benchmark:
     """The budget of a trial in seconds instead. Evaluation is not counted."""
     learning_rates: tuple[float, ...] = (3e-4,)
     """With several, every agent tries each on a separate tuning seed and keeps the best."""
-    kl: float = ReinforceSettings.kl
+    kl: float = DEFAULT_KL
     """The weight of the KL penalty, for every agent that can have one."""
     num_envs: int = 64
     """Episodes that each agent trains on at a time."""

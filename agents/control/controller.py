@@ -85,7 +85,10 @@ class GuiderMPC(Agent):
         self._actor = PlanningActor(self._planner(), self._generator)
 
     @cached_weights()
-    def write(self, start: Episodes, temperature: float, generator: torch.Generator | None = None) -> Episodes:
+    def write(
+        self, start: Episodes, temperature: float, generator: torch.Generator | None = None, top_p: float = 1.0
+    ) -> Episodes:
+        require(top_p == 1, "The controller takes no top_p.")
         self.policy.check_episodes(start)
         finish = partial(self._planner().write, temperature=temperature, generator=generator or self._generator)
         return in_batches(

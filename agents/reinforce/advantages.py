@@ -56,19 +56,34 @@ def imputed_rewards(rollout: Rollout) -> dict[str, Tensor]:
     return rollout.term_rewards | {n: imputed(rollout.term_rewards[n], gaps[n], rollout.episodes) for n in gaps}
 
 
-def baselines(kind: str, returns: Tensor, episodes: Episodes, seq_len: int) -> Tensor:
+def baselines(kind: str, returns: Tensor, lengths: Tensor, groups: Tensor, seq_len: int) -> Tensor:
     """(B, seq_len) or (seq_len,) what each return is compared with. The episodes of every process count."""
     if kind == "none":
         return returns.new_zeros(seq_len)
-    everyone = distributed.concatenated(held(returns, episodes.lengths, seq_len))
+    everyone = distributed.concatenated(held(returns, lengths, seq_len))
     if kind == "batch":
         return everyone.mean(0)
-    return leave_one_out(everyone, shared_groups(episodes)).chunk(distributed.size())[distributed.rank()]
+    return own_share(group_mean(everyone, groups) if kind == "group" else leave_one_out(everyone, groups))
+
+
+def group_mean(values: Tensor, groups: Tensor) -> Tensor:
+    """(B, T) → (B, T): the mean of each row's group."""
+    return torch.zeros_like(values).index_add(0, groups, values)[groups] / torch.bincount(groups)[groups, None]
+
+
+def group_std(totals: Tensor, groups: Tensor, scored: Tensor) -> Tensor:
+    """(B,) → (B,): the standard deviation of the scored episodes of each row's group. It is 0 if they are all equal."""
+    totals = totals.double()  # In float32 a mean of equal numbers can miss them, which GRPO would scale up.
+    squares = (totals - group_mean(totals[:, None], groups)[:, 0]).square() * scored
+    sums, counts = (torch.zeros_like(totals).index_add(0, groups, each)[groups] for each in (squares, scored.double()))
+    return (sums / (counts - 1).clamp(min=1)).sqrt().float()
+
+
+def own_share(rows: Tensor) -> Tensor:
+    """This process's part of the rows of every process."""
+    return rows.chunk(distributed.size())[distributed.rank()]
 
 
 def shared_groups(episodes: Episodes) -> Tensor:
     """`episodes.groups()` over the episodes of every process."""
-    if distributed.size() == 1:
-        return episodes.groups()
-    parts = [Episodes(episodes.vocabulary, *part) for part in distributed.gathered(episodes.to("cpu").tensors)]
-    return Episodes.join(parts).groups().to(episodes.device)
+    return distributed.concatenated(episodes.group_keys()).unique(dim=0, return_inverse=True)[1]

@@ -1,46 +1,42 @@
 """REINFORCE (Williams 1992), with a KL penalty towards the policy that it starts from."""
 
 import math
-from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from textenv.agents.agent import Agent, initial_policy, with_overrides
-from textenv.agents.reinforce.advantages import baselines, discounted, held, imputed_rewards, returns_of
-from textenv.agents.reinforce.loss import likelihood_loss, policy_gradient_loss
-from textenv.agents.reinforce.monitoring import ConstantRewardWatch
+from textenv.agents.reinforce.loss import likelihood_loss
+from textenv.agents.reinforce.monitoring import ConstantRewardWatch, TrainingLog, Update
+from textenv.agents.reinforce.objective import Objective
 from textenv.agents.reinforce.scale import ReturnScale
 from textenv.agents.reinforce.settings import ReinforceSettings
 from textenv.agents.rollouts import Collector, Rollout, update_rewards
 from textenv.backend import distributed
 from textenv.backend.optimization import adam, optimizer_step
 from textenv.backend.precision import Precision
-from textenv.backend.seeding import derive_seed, seed_or_random, seeded_per_process
+from textenv.backend.seeding import derive_seed, seed_or_random, seeded, seeded_per_process
 from textenv.data.files import PathArgument
 from textenv.envs.wrappers import AnyEnv
-from textenv.episodes import Episodes
 from textenv.errors import InputError, require
+from textenv.plugins.functions import TrainerState, trainer_state
 from textenv.policies import Policy
+from textenv.policies.adapters import has_adapter
 from textenv.runs import Run, RunLike
 from textenv.runs.loading import run_of
 
 
-@dataclass(frozen=True)
-class Update:
-    """What one update saw. `figures` are means over its episodes: `reward`, `reward/NAME`, `kl`, `length` and more."""
-
-    number: int
-    tokens: int
-    episodes: Episodes = field(repr=False)
-    figures: dict[str, float]
-
-
 def default_rate(policy: Policy) -> float:
-    return 2e-5 if policy.pretrained else 3e-4
+    return 2e-5 if policy.pretrained and not has_adapter(getattr(policy, "model", None)) else 3e-4
+
+
+def _means(metrics: dict[str, Tensor]) -> dict[str, float]:
+    """In one host synchronisation."""
+    means = torch.stack([values.detach().float().mean() for values in metrics.values()])
+    return dict(zip(metrics, means.tolist(), strict=True))
 
 
 class Reinforce(Agent):
@@ -50,14 +46,15 @@ class Reinforce(Agent):
         env: Where to learn. None gives an agent that can only act.
         policy: A run folder, a Hugging Face model or its name, a policy, or None for a new network. An object is
             trained in place.
+        lora: Train a LoRA adapter of this rank on a Hugging Face model. A `PeftModel` needs none.
         settings: How to learn. Any field can also be given as a keyword.
         seed: Makes learning and sampling repeat.
         device: `"auto"` is CUDA when there is one.
         precision: Of the policy's matrix products. The default is `"auto"`, or float32 for a run trained so.
 
     Attributes:
-        num_timesteps: Tokens written in training so far.
-        updates: Gradient steps so far.
+        num_timesteps: Tokens generated in training so far.
+        updates: Batches learned from so far.
     """
 
     def __init__(
@@ -65,21 +62,25 @@ class Reinforce(Agent):
         env: AnyEnv | None,
         policy: Any = None,
         *,
+        lora: int | None = None,
         settings: ReinforceSettings | None = None,
         seed: int | None = None,
         device: str | torch.device = "auto",
         precision: Precision | None = None,
         **overrides: Any,
     ) -> None:
-        self.env, self.settings = env, with_overrides(settings or ReinforceSettings(), overrides)
+        settings = settings or ReinforceSettings(baseline=overrides.get("baseline", ReinforceSettings.baseline))
+        self.env, self.settings = env, with_overrides(settings, overrides)
         self._collector = None if env is None else Collector(env)
         seed, pretrained = seed_or_random(seed), policy is not None
         self.run = run = run_of(policy)
         task = self._collector.task if self._collector else None
         max_length = run.max_length if run and env is None else self.collector.task.max_length
-        super().__init__(initial_policy(policy, task, seed, in_place=True), max_length, seed, device, precision)
+        with seeded(seed, "adapter"):
+            network = initial_policy(policy, task, seed, in_place=True, lora=lora)
+        super().__init__(network, max_length, seed, device, precision)
         self.policy.freeze_for_rl()
-        self._reference = deepcopy(self.policy).to(self.device) if pretrained and self.settings.kl else None
+        self._reference = self.policy.frozen_copy() if pretrained and self.settings.kl else None
         trained = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         rate = default_rate(self.policy) if self.settings.learning_rate is None else self.settings.learning_rate
         self._optimizer = adam(trained, rate)
@@ -102,78 +103,84 @@ class Reinforce(Agent):
         for group in self._optimizer.param_groups:
             group["lr"] = factor * self._optimizer.defaults["lr"]
 
-    def learn(self, total_timesteps: int, callback: Callable[[Update], bool | None] | None = None) -> Self:
-        """Train for this many more tokens, or until `callback`, which sees each update, returns False."""
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: Callable[[Update], bool | None] | None = None,
+        *,
+        progress_bar: bool = False,
+        tensorboard_log: PathArgument | None = None,
+    ) -> Self:
+        """Train for this many more tokens, or until `callback`, which sees each update, returns False.
+
+        `progress_bar` shows the progress and the main metrics. `tensorboard_log` is a folder for all, with samples.
+        """
         end = self.num_timesteps + total_timesteps
-        while self.num_timesteps < end:
-            update = self.update()
-            if callback and callback(update) is False:
-                break
+        with TrainingLog(total_timesteps, progress_bar, tensorboard_log) as log:
+            while (before := self.num_timesteps) < end:
+                per_update = before / self.updates if before else self._batch_size * self.max_length
+                update = self.update(self.updates + math.ceil((end - before) / per_update))
+                log.record(update, update.tokens - before, self.collector.task.reward)
+                if callback and callback(update) is False:
+                    break
         return self
 
-    def update(self) -> Update:
-        """Sample a batch of episodes, take one gradient step, and let any learned reward see them."""
-        with seeded_per_process(self.seed, "update", self.updates):
-            rollout = self._collect(temperature=1.0)
-            loss, metrics = self.loss(rollout)
-            optimizer_step(self._optimizer, loss, max_norm=1.0)
-            metrics |= update_rewards(self.collector.tasks, rollout.episodes)
+    def update(self, max_steps: int = 0) -> Update:
+        """Sample a batch of episodes, learn from it, and let any learned reward see it.
+
+        `max_steps` is the number of updates that training is expected to end at, for reward functions to know.
+        """
+        passes = (
+            self.updates
+            * self._batch_size
+            / (self.settings.samples_per_prompt or 1)
+            / max(1, len(self.collector.task.prompts))
+        )
+        state = TrainerState(self.updates, max(max_steps, self.updates + 1), self.num_timesteps, passes)
+        with seeded_per_process(self.seed, "update", self.updates), trainer_state(state):
+            rollout = self._collect(self.settings.temperature)
+            objective, mle = self._objective(rollout), dict[str, Tensor]()
+            for epoch in range(self.settings.epochs):
+                optimizer_step(
+                    self._optimizer, self._losses(objective, epoch, len(rollout.episodes), mle), max_norm=1.0
+                )
+            metrics = _means(objective.metrics() | mle) | update_rewards(self.collector.tasks, rollout.episodes)
         self.updates += 1
         self.num_timesteps += sum(distributed.gathered(int(rollout.episodes.written.sum())))
         self.forget()
         return Update(self.updates, self.num_timesteps, rollout.episodes, metrics)
 
     def loss(self, rollout: Rollout) -> tuple[Tensor, dict[str, float]]:
-        """The policy-gradient loss, mixed with the likelihood of real text; and metrics to log."""
-        settings, episodes = self.settings, rollout.episodes.trimmed()
-        log_probs = self.policy.log_probs(episodes, rollout.latent, rollout.actions)
-        advantages, metrics = self._advantages(rollout, episodes, log_probs.detach())
-        loss = policy_gradient_loss(log_probs, advantages, episodes.written.sum(1) if settings.length_normalized else 1)
-        progress = min(1.0, (self.updates + 1) / max(1, settings.ramp))
-        if self._real is not None and (weight := 1 - progress + progress * settings.mle):
-            metrics["mle"] = likelihood_loss(
-                self.policy, self._real, len(episodes), per_token=settings.length_normalized
-            )
-            loss = progress * loss + weight * metrics["mle"]
-        means = torch.stack([values.detach().float().mean() for values in metrics.values()])
-        return loss, dict(zip(metrics, means.tolist(), strict=True))
+        """The loss of an update's first gradient step on `rollout`, and its metrics."""
+        objective, mle = self._objective(rollout), dict[str, Tensor]()
+        loss = torch.stack(list(self._losses(objective, 0, len(rollout.episodes), mle))).sum()
+        return loss, _means(objective.metrics() | mle)
 
-    @torch.no_grad()
-    def _advantages(self, rollout: Rollout, episodes: Episodes, log_probs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """(B, T) each token's return, with the KL penalty and the entropy bonus, less its baseline.
+    def _objective(self, rollout: Rollout) -> Objective:
+        greedy = self._collect(temperature=0.0) if self.settings.baseline == "greedy" else None
+        objective = Objective(self.policy, self._reference, self.settings, self._scale, rollout, greedy)
+        self._watch.observe(objective.terms)
+        return objective
 
-        The KL penalty is an undiscounted reward, which gives the gradient of the KL between whole texts. The entropy
-        bonus counts for its own token alone, as in A2C: carried back, it would pay for writing on and on.
-        """
-        settings, rewards, seq_len = self.settings, imputed_rewards(rollout), rollout.episodes.seq_len
-        self._watch.observe(terms := {name: each.sum(1) for name, each in rewards.items()})
-        total = torch.stack(list(terms.values())).sum(0)
-        scale = self._scale.update(distributed.concatenated(total[rollout.scored])) if settings.normalize else 1.0
-        metrics = {"reward": total, **{f"reward/{name}": each for name, each in terms.items()}}
-        metrics |= {
-            "reward_scale": total.new_full((), scale),
-            "length": episodes.text_lengths,
-            "entropy": -log_probs.sum(1),
-        }
-        returns = returns_of(rewards, rollout.discounts)[:, : episodes.seq_len] / scale - settings.entropy * log_probs
-        if self._reference:
-            log_ratio = log_probs - self._reference.log_probs(episodes, rollout.latent, rollout.actions)
-            returns -= settings.kl * discounted(log_ratio, 1)
-            metrics["kl"] = log_ratio.sum(1)
-        if settings.baseline == "greedy":
-            greedy = self._collect(temperature=0.0)
-            expected = (
-                held(returns_of(imputed_rewards(greedy), greedy.discounts), greedy.episodes.lengths, seq_len) / scale
-            )
-        else:
-            expected = baselines(settings.baseline, returns, episodes, seq_len)
-        return (returns - expected[..., : episodes.seq_len]) * rollout.scored[:, None], metrics
+    def _losses(self, objective: Objective, epoch: int, count: int, metrics: dict[str, Tensor]) -> Iterator[Tensor]:
+        """The objective's losses, mixed with the likelihood of `count` real texts, which is put in `metrics`."""
+        settings, progress = self.settings, min(1.0, (self.updates + 1) / max(1, self.settings.ramp))
+        if self._real is None or not (weight := 1 - progress + progress * settings.mle):
+            yield from objective.losses(epoch)
+            return
+        for part, loss in enumerate(objective.losses(epoch)):
+            if not part:
+                metrics["mle"] = likelihood_loss(self.policy, self._real, count, per_token=settings.length_normalized)
+            yield progress * loss if part else progress * loss + weight * metrics["mle"]
+
+    @property
+    def _batch_size(self) -> int:
+        return self.settings.batch_size or self.collector.batch_size(64)
 
     def _collect(self, temperature: float) -> Rollout:
-        settings, collector = self.settings, self.collector
-        size = math.ceil((settings.batch_size or collector.batch_size(64)) / distributed.size())
+        size, group = math.ceil(self._batch_size / distributed.size()), self.settings.samples_per_prompt or 1
         seed = derive_seed(self.seed, "prompts", self.updates, *distributed.own())
-        return collector.collect(self.policy, size, seed, group=settings.samples_per_prompt, temperature=temperature)
+        return self.collector.collect(self.policy, size, seed, group=group, temperature=temperature)
 
     def state_dict(self) -> dict[str, Any]:
         """All that learning needs in order to go on, beyond the policy's weights."""

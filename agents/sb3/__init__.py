@@ -1,4 +1,4 @@
-"""Stable-Baselines3 on equal terms with our agents: the same batched env, weights, KL anchor and learning rewards."""
+"""Stable-Baselines3 on equal terms with our agents: the same batched env, weights, KL penalty and learning rewards."""
 
 from textenv.agents.sb3.callbacks import KlAnchor, UpdateRewards
 from textenv.agents.sb3.policies import MaskableTextPolicy, RecurrentTextPolicy, TextPolicy, TextQPolicy, trained_policy

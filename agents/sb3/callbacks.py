@@ -10,8 +10,8 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from textenv.agents.actor import Actor
-from textenv.agents.reinforce import ReinforceSettings
 from textenv.agents.reinforce.scale import ReturnScale
+from textenv.agents.reinforce.settings import DEFAULT_KL
 from textenv.agents.rollouts import update_rewards
 from textenv.agents.sb3.policies import LOWEST_LOGIT
 from textenv.episodes import Episodes
@@ -30,7 +30,7 @@ class KlAnchor(BaseCallback):
         normalize: Divide rewards by the standard deviation of the returns so far.
     """
 
-    def __init__(self, reference: Policy | RunLike, kl: float = ReinforceSettings.kl, normalize: bool = True) -> None:
+    def __init__(self, reference: Policy | RunLike, kl: float = DEFAULT_KL, normalize: bool = True) -> None:
         super().__init__()
         self._actor, self._kl = Actor(deepcopy(load_policy(reference)).eval()), kl
         self._scale, self._divisor = ReturnScale() if normalize else None, 1.0

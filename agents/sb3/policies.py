@@ -5,6 +5,7 @@ A stock MLP reads token ids as magnitudes, which is no contest. Pass one of thes
 """
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import torch
@@ -17,6 +18,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import Tensor, nn
+from torch.nn import functional
 
 from textenv.episodes import Episodes, Observations
 from textenv.errors import require
@@ -36,6 +38,7 @@ class PrefixFeatures(BaseFeaturesExtractor):
         super().__init__(observation_space, policy.hidden_size)
         self.policy = deepcopy(policy).eval()
         self.policy.freeze_for_rl()
+        self._prompted = getattr(observation_space, "prompted", False)
 
     def train(self, mode: bool = True) -> Self:
         """Dropout stays off, as it does in `Reinforce`."""
@@ -44,10 +47,14 @@ class PrefixFeatures(BaseFeaturesExtractor):
     def forward(self, observations: Observations) -> Tensor:
         """B observations → (B, width). Prefixes of like length are read together, to spend little on padding."""
         episodes = Episodes.from_observations(self.policy.vocabulary, observations)
-        order, parts = episodes.lengths.argsort(), []
+        order, parts, pad_id = episodes.lengths.argsort(), [], episodes.vocabulary.pad_id
         for batch in episodes[order].batches(max(_ROWS_PER_BUCKET, len(episodes) // 8)):
             latent = torch.zeros(len(batch), self.policy.latent_size, device=batch.device)
-            hidden, _ = self.policy(self.policy.inputs(batch.ids), self.policy.begin(batch, latent))
+            # An observation does not show where its prompt ends, and a policy only needs to know that it has one.
+            given, ids = batch.lengths.clamp(max=int(self._prompted)), functional.pad(batch.ids, (0, 1), value=pad_id)
+            hidden = self.policy.hidden_states(
+                replace(batch, ids=ids, lengths=batch.lengths + 1, prompt_lengths=given), latent
+            )
             parts.append(hidden.take_along_dim(batch.lengths[:, None, None], dim=1)[:, 0].float())
         return torch.cat(parts)[order.argsort()]
 

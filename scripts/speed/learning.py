@@ -120,7 +120,10 @@ def update(words: int, length: int, episodes: int, conditions: Conditions) -> Ra
     """The minimum FLOPs are five passes (sampling, KL penalty, gradient), minus the frozen embedding's gradient."""
     policy, repeats = policy_of(conditions.device, words), max(1, 500 // (episodes * length))
     agent = Reinforce(_envs(policy, episodes, length, Length(5)), policy, batch_size=episodes, device=conditions.device)
-    learn, plain = _tokens(agent), PlainReinforce(PlainLstm(words, _WIDTH, 0, conditions.device), agent.settings.kl)
+    learn, plain = (
+        _tokens(agent),
+        PlainReinforce(PlainLstm(words, _WIDTH, 0, conditions.device), agent.settings.kl or 0.0),
+    )
 
     def ours() -> int:
         return sum(learn() for _ in range(repeats))

@@ -32,8 +32,17 @@ def load(kind: str, name: ModelName, **keywords: Any) -> Any:
         transformers.logging.set_verbosity(verbosity)
 
 
+def settings_of(kind: str, tokenizer: Any) -> Any:
+    """The `AutoConfig` or `GenerationConfig` of the model that a tokenizer or its name belongs to, if there is one."""
+    name = tokenizer if isinstance(tokenizer, str | PathLike) else getattr(tokenizer, "name_or_path", "")
+    try:
+        return load(kind, name) if name else None
+    except InputError:
+        return None
+
+
 def load_model(kind: str, name: ModelName) -> Any:
-    return _accelerated(load(kind, name, **_OPTIONS)).eval()
+    return accelerated(load(kind, name, **_OPTIONS)).eval()
 
 
 def build_model(kind: str, config: dict[str, Any]) -> Any:
@@ -41,7 +50,7 @@ def build_model(kind: str, config: dict[str, Any]) -> Any:
     import transformers
 
     settings = transformers.AutoConfig.for_model(**config)
-    return _accelerated(getattr(transformers, kind).from_config(settings, trust_remote_code=False, **_OPTIONS))
+    return accelerated(getattr(transformers, kind).from_config(settings, trust_remote_code=False, **_OPTIONS))
 
 
 def view(model: nn.Module) -> Any:
@@ -81,7 +90,7 @@ def mean_pooled(encoder: Any, ids: Tensor, mask: Tensor) -> Tensor:
     return (hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
-def _accelerated(model: Any) -> Any:
+def accelerated(model: Any) -> Any:
     """The same weights under the same names, multiplied by `products.linear`."""
     for module in model.modules():
         if type(module) is nn.Linear:

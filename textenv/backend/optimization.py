@@ -12,10 +12,14 @@ from textenv.backend import distributed
 _WARM_UP = 50
 
 
-def optimizer_step(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float = math.inf) -> None:
-    """One step on `loss`, with the gradient's norm clipped to `max_norm`."""
+def optimizer_step(
+    optimizer: torch.optim.Optimizer, loss: Tensor | Iterable[Tensor], max_norm: float = math.inf
+) -> None:
+    """One step on `loss`, or on the sum of several that take a backward pass each, with
+    the gradient's norm clipped to `max_norm`."""
     optimizer.zero_grad()
-    distributed.synchronized(loss, optimizer).backward()
+    for part in [loss] if isinstance(loss, Tensor) else loss:
+        distributed.synchronized(part, optimizer).backward()
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     if max_norm < math.inf:
         torch.nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)

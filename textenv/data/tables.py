@@ -60,14 +60,14 @@ def read_lines(path: PathArgument, *, keep_blank: bool = False) -> list[str]:
     return lines if keep_blank else [line for line in lines if line]
 
 
-def read_rows(path: PathArgument) -> list[dict[str, Any]]:
+def read_rows(path: PathArgument, default: str = "prompt") -> list[dict[str, Any]]:
     """Every row of a table but the blank ones, as a dict from each heading, as written, to its cell.
 
     Cells keep their white space and line breaks. Those of CSV and TSV files are strings, and those of other formats
     keep their types. A key that a JSON object lacks is None. `FILE#prompt=HEADING` renames a column to `prompt`, and
-    so does `FILE#HEADING`.
+    `FILE#HEADING` to `default`.
     """
-    table, named = _opened(File.of(path), "prompt", verbatim=True)
+    table, named = _opened(File.of(path), default, verbatim=True)
     renamed = {find_named(table, heading): name for name, heading in named.items()}
     header = {
         place: renamed.get(place, heading)

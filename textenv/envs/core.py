@@ -1,7 +1,7 @@
 """The rules of an episode, written once for a batch of tensors on a device."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,15 +18,19 @@ from textenv.tasks.base import Task
 
 @dataclass(frozen=True)
 class Endings:
-    """The episodes that a step ended: their rows in the batch, what they wrote and what it earned."""
+    """The episodes that a step ended: their rows in the batch, what they generated and what it earned."""
 
     rows: Tensor
     episodes: Episodes
     scores: Scores
+    num_examples: int
 
     def info(self) -> dict[str, Any]:
         """The last step's `info`, with a row for each ending."""
+        ids = np.asarray(self.episodes.example_ids.cpu())  # type: ignore[union-attr]
         return {
+            "example": np.where(ids < self.num_examples, ids, -1),
+            "capped": self.episodes.capped.numpy(force=True),
             "text": np.array(self.episodes.texts, dtype=object),
             "length": self.episodes.text_lengths.numpy(force=True),
             "reward_terms": {name: total.double().numpy(force=True) for name, total in self.scores.terms.items()},
@@ -45,11 +49,18 @@ class Core:
         self.action_mask = np.ones(len(vocabulary), dtype=bool)
         self.action_mask[list(vocabulary.special_ids)] = False
         self._tokens = np.where(self.action_mask, np.arange(len(vocabulary)), vocabulary.eos_id)
-        self._running = task.blank(size)
+        # After the task's examples, the table has a place for each row, to hold one that a reset's options gave.
+        self._examples = task.prompts.table
+        self._table = np.concatenate(
+            [np.empty(0, object) if self._examples is None else self._examples, np.full(size, {})]
+        )
+        self._running = replace(task.blank(size), table=self._table)
+        self._first_posed = len(self._table) - size
         self._size = size
         self.live = torch.zeros(size, dtype=torch.bool, device=task.device)
         for plugin in task.reward.plugins:
             plugin.prepare(vocabulary, task.device)  # So that a plug-in that refuses this env does so at once.
+            plugin.check(task.prompts)
         with torch.no_grad():
             self._rewards = StepRewards(task.reward, self._running)
 
@@ -57,6 +68,9 @@ class Core:
     def restart(self, rows: np.ndarray, fresh: Episodes) -> None:
         """Begin the `fresh` episodes in `rows`."""
         index = torch.as_tensor(rows, device=self.task.device)
+        if fresh.table is not self._examples:
+            self._table[self._first_posed + rows] = fresh.examples
+            fresh = replace(fresh, example_ids=self._first_posed + index, table=self._table)
         for running, new in zip(self._running.tensors, fresh.tensors, strict=True):
             running.index_copy_(0, index, new)
         self.live = self.live.index_fill(0, index, True)
@@ -69,7 +83,11 @@ class Core:
         chosen, columns = self._checked(actions), running.lengths.clamp(max=width - 1).unsqueeze(1)
         tokens = torch.where(live.unsqueeze(1), chosen.unsqueeze(1), running.ids.gather(1, columns))
         running.ids.scatter_(1, columns, tokens)
-        self.live = live & (chosen != self.task.vocabulary.eos_id) & (running.lengths.add_(live) < width)
+        running.lengths.add_(live)
+        if running.stop and running.limits is not None:
+            running.limits.copy_(running.cut_at_stop(running.last & live[:, None]).limits)  # type: ignore[arg-type]
+        has_room = running.lengths < (width if running.limits is None else running.limits)
+        self.live = live & has_room & ~self.task.vocabulary.is_end(chosen)
         if self._rewards.dense:
             rewards = torch.where(self.live, self._rewards.pay(Chunk(self.episodes(), tokens, columns)), 0.0)
         else:
@@ -80,11 +98,15 @@ class Core:
         finished = running[rows]
         scores = self._rewards.settle(rows, finished)
         rewards.index_copy_(0, rows, scores.step_rewards.gather(1, finished.lengths[:, None] - 1)[:, 0])
-        return rewards, Endings(rows, finished, scores)
+        return rewards, Endings(rows, finished, scores, self._first_posed)
 
     def episodes(self) -> Episodes:
         """A view of the running episodes, good until the next step or restart."""
-        return Episodes(self.task.vocabulary, *self._running.tensors)
+        return self._running.map(lambda tensor: tensor)
+
+    def snapshot(self) -> Episodes:
+        """A copy of them, which later steps and restarts leave alone."""
+        return self._running.map(torch.clone).with_examples(self._running.examples)
 
     def observations(self) -> Any:
         """A row for each episode, in new arrays."""
@@ -117,7 +139,9 @@ def _observation_space(task: Task) -> spaces.Space[Any]:
         return spaces.Box(0, len(task.vocabulary) - 1, (task.max_length,), np.int64)
 
     if task.blank(1).sources is None:
-        return ids()
+        space = ids()
+        space.prompted = bool(task.prompts.lengths.any())  # type: ignore[attr-defined]
+        return space
     parts: dict[str, spaces.Space[Any]] = {"output": ids(), "source": ids()}
     if task.goal:
         parts["target"] = spaces.Box(*np.array([[task.goal.low], [task.goal.high]], np.float32))

@@ -8,6 +8,7 @@ from gymnasium.error import ResetNeeded
 
 from textenv.envs.core import Core, observation_row
 from textenv.envs.rendering import RENDER_MODES, checked_render_mode, render
+from textenv.episodes import Episodes
 from textenv.tasks.base import Task
 
 _ONLY_ROW = np.zeros(1, np.int64)
@@ -41,6 +42,10 @@ class TextEnv(gymnasium.Env[Any, np.int64]):
             self.render()
         info = info_row(endings.info(), 0) if endings else {}
         return observation_row(self._core.observations(), 0), rewards.item(), endings is not None, False, info
+
+    def episodes(self) -> Episodes:
+        """A copy of what is running, with the examples that it came from."""
+        return self._core.snapshot()
 
     def action_masks(self) -> np.ndarray:
         """(V,) false at the special ids, for MaskablePPO."""

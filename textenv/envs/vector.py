@@ -13,6 +13,7 @@ from textenv.envs.core import Core, arrays, observation_row
 from textenv.envs.prompt_sampler import PromptSampler
 from textenv.envs.rendering import checked_render_mode, render
 from textenv.envs.single import TextEnv
+from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.tasks.base import Task
 
@@ -88,6 +89,10 @@ class TextVectorEnv(VectorEnv):
             ended = torch.as_tensor(terminated, device=rewards.device)
             return core.episodes().observations(), rewards, ended, torch.zeros_like(ended), info
         return core.observations(), rewards.double().numpy(force=True), terminated, np.zeros_like(terminated), info
+
+    def episodes(self) -> Episodes:
+        """A copy of what is running, with the examples that it came from."""
+        return self._core.snapshot()
 
     def action_masks(self) -> np.ndarray:
         """(num_envs, V) false at the special ids. It is a read-only view."""

@@ -42,6 +42,11 @@ def tasks_of(env: AnyEnv) -> list[Task]:
     return tasks
 
 
+def running_episodes(env: AnyEnv) -> Episodes:
+    """A copy of the episodes in progress under any wrappers, with what observations leave out: examples and limits."""
+    return Episodes.join([layer.episodes() for layer in _layers(env) if isinstance(layer, TextEnv | TextVectorEnv)])
+
+
 def is_bare(env: AnyEnv) -> bool:
     """Whether `env` is ours, with no wrapper but those that `gym.make` adds, no override and nothing to render."""
     *outer, base = _layers(env)

@@ -1,12 +1,11 @@
 """What a reward plug-in is, and how plug-ins compose."""
 
-import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from numbers import Real
 from pathlib import Path
@@ -19,6 +18,7 @@ from torch import Tensor
 
 from textenv.episodes import Episodes
 from textenv.errors import InputError, RewardError, require
+from textenv.plugins.functions import RewardFunction
 from textenv.plugins.terms import Scores, Term
 from textenv.states import State
 from textenv.tokenization.vocabulary import Vocabulary
@@ -73,7 +73,7 @@ class Reward(ABC):
     def score(self, episodes: Episodes) -> Scores:
         """Score finished episodes in one call. It gives what stepping through them gives."""
         require(isinstance(episodes, Episodes), "`score` takes episodes: use Episodes.from_texts(vocabulary, texts).")
-        return Scores.combine(self.terms, {plugin: plugin.values(episodes) for plugin in self.plugins}, episodes)
+        return Scores.combine(self.terms, values_of(self.plugins, episodes), episodes)
 
     def __add__(self, other: "RewardLike") -> "Reward":
         return Composition(self.expanded() + as_reward(other).expanded())
@@ -152,13 +152,24 @@ class Plugin(Reward):
     def prepare(self, vocabulary: Vocabulary, device: torch.device) -> None:
         """Get ready for episodes in this vocabulary and on this device, or refuse them. It precedes every call."""
 
+    def check(self, starts: Episodes) -> None:
+        """Refuse, as an env is made, the episodes that it will start with: if they lack a column, say."""
+
     def update(self, episodes: Episodes) -> dict[str, float]:
-        """Learn from the agent's latest episodes, and return any figures to log. Agents call it after each update."""
+        """Learn from the agent's latest episodes, and return any metrics to log. Agents call it after each update."""
         return {}
 
     @abstractmethod
     def values(self, episodes: Episodes) -> Tensor:
         """Checked values for whole episodes: (B, T) if dense, (B, 1) if terminal."""
+
+    def request(self, episodes: Episodes) -> Callable[[], Tensor]:
+        """Start whatever can run in the background. Returns a function that gives `values`."""
+        return partial(self.values, episodes)
+
+    def sample_notes(self) -> Mapping[str, Sequence[Any]]:
+        """Columns to log beside the texts of the latest batch."""
+        return {}
 
     def expanded(self) -> tuple[Term, ...]:
         return (Term(1.0, (self,)),)
@@ -203,8 +214,11 @@ class TerminalReward(Plugin):
         """One number for each episode, or None for one that it cannot score."""
 
     def values(self, episodes: Episodes) -> Tensor:
+        return self._checked(episodes, partial(self.evaluate, episodes))
+
+    def _checked(self, episodes: Episodes, evaluate: Callable[[], PerEpisode]) -> Tensor:
         with self._running_on(episodes):
-            output = self.evaluate(episodes)
+            output = evaluate()
             gaps = (
                 [row for row, value in enumerate(output) if value is None] if isinstance(output, list | tuple) else []
             )
@@ -240,7 +254,7 @@ class DenseReward(Plugin):
         return values, state
 
     def shaped_advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
-        """With 0 at prompts and padding. It leaves `check_finite`, which waits for the device, to the caller."""
+        """With 0 at prompts and padding. It leaves `check_finite`, a host synchronisation, to the caller."""
         episodes = chunk.episodes
         counted = (chunk.positions >= episodes.prompt_lengths[:, None]) & (chunk.positions < episodes.lengths[:, None])
         with self._running_on(episodes):
@@ -257,35 +271,38 @@ class DenseReward(Plugin):
 
 
 class FunctionReward(TerminalReward):
-    """A plain function in TRL's convention. It is given those of `ARGUMENTS` that it takes."""
-
-    ARGUMENTS = ("completions", "prompts", "texts", "completion_ids", "sources", "targets")
+    """A plain or async function in TRL's convention, as a terminal plug-in."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.name = getattr(function, "__name__", type(function).__name__).replace("<lambda>", "function")
-        signature = inspect.signature(function)
-        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
-        self._arguments = [name for name in self.ARGUMENTS if takes_all or name in signature.parameters]
-        try:
-            signature.bind(**dict.fromkeys(self._arguments))
-        except TypeError as error:
-            offered = ", ".join(self.ARGUMENTS)
-            raise InputError(f"The reward {self.name!r} is called with the keywords {offered}: {error}.") from None
+        self._function = RewardFunction(function)
+        self.name = self._function.name
 
     def evaluate(self, episodes: Episodes) -> PerEpisode:
-        arguments = {name: getattr(episodes, name) for name in self._arguments if name in self.ARGUMENTS[:4]}
-        if episodes.sources is not None and "sources" in self._arguments:
-            arguments["sources"] = episodes.source_texts
-        if episodes.targets is not None and "targets" in self._arguments:
-            arguments["targets"] = episodes.targets.tolist()
-        return self.function(**arguments)
+        return self._function.start(episodes)()
+
+    def request(self, episodes: Episodes) -> Callable[[], Tensor]:
+        with self._running_on(episodes):
+            return partial(self._checked, episodes, self._function.start(episodes))
+
+    def update(self, episodes: Episodes) -> dict[str, float]:
+        return self._function.take_metrics()
+
+    def sample_notes(self) -> Mapping[str, Sequence[Any]]:
+        return self._function.extra_columns
+
+
+def values_of(plugins: Sequence[Plugin], episodes: Episodes) -> dict[Plugin, Tensor]:
+    """Each plug-in's `values`. Async functions run at the same time."""
+    pending = {plugin: plugin.request(episodes) for plugin in plugins}
+    return {plugin: result() for plugin, result in pending.items()}
 
 
 def as_reward(reward: object) -> Reward:
-    """A reward as it is, or a plain function as a terminal plug-in."""
+    """A reward as it is, a plain function as a terminal plug-in, or a list of either as their sum."""
     if isinstance(reward, Reward):
         return reward
+    if isinstance(reward, list | tuple) and reward:
+        return Composition(tuple(term for each in reward for term in as_reward(each).expanded()))
     if isinstance(reward, type):
         raise InputError(f"{reward.__name__} is a class. Pass an instance: {reward.__name__}(...).")
     if not callable(reward):

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from textenv.errors import InputError, require
-from textenv.plugins.base import FunctionReward, Reward, as_reward
+from textenv.plugins.base import Reward, as_reward
+from textenv.plugins.functions import KEYWORDS
 
 GROUP = "textenv.rewards"
 MAX_EXPRESSION_CHARACTERS = 500
@@ -92,7 +93,7 @@ class _Parser:
             require(not positional and not named, f"The reward {found!r} is ready made, and takes no arguments.")
             return as_reward(found)
         parameters = inspect.signature(found).parameters
-        scores_texts = any(p.name in FunctionReward.ARGUMENTS or p.kind is p.VAR_KEYWORD for p in parameters.values())
+        scores_texts = any(p.name in KEYWORDS or p.kind is p.VAR_KEYWORD for p in parameters.values())
         if scores_texts and not isinstance(found, type):
             require(not positional, f"Give the arguments of {found.__name__} as keywords.")
             bound: Any = partial(found, **named)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from textenv.episodes import Episodes
-from textenv.plugins.base import Chunk, DenseReward, Plugin, Reward
+from textenv.plugins.base import Chunk, DenseReward, Plugin, Reward, values_of
 from textenv.plugins.terms import Scores, Values
 from textenv.states import State, advance_ragged, put_rows
 
@@ -35,8 +35,8 @@ class StepRewards:
 
     def settle(self, rows: Tensor, finished: Episodes) -> Scores:
         """The scores of the episodes that have just ended in `rows`."""
-        plugins = self._reward.plugins
-        values = {p: self._history[p].index_select(0, rows) if p.dense else p.values(finished) for p in plugins}
+        values = {plugin: history.index_select(0, rows) for plugin, history in self._history.items()}
+        values |= values_of([plugin for plugin in self._reward.plugins if not plugin.dense], finished)
         return Scores.combine(self._reward.terms, values, finished)
 
 

@@ -3,6 +3,7 @@
 import math
 import sys
 from abc import ABC, abstractmethod
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -14,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from textenv.backend.graphs import Replayer
 from textenv.backend.linear import cached_weights
-from textenv.backend.precision import Precision, autocast
+from textenv.backend.precision import Precision, autocast, resolve_precision
 from textenv.backend.seeding import seeded
 from textenv.backend.softmax import PickedLogSoftmax
 from textenv.episodes import Episodes
@@ -55,7 +56,8 @@ class Policy(nn.Module, ABC):
         precision: What it computes with. `"auto"` is float32 until an agent settles it. It is not saved.
         goal: What its targets mean, if it rewrites sources.
         pretrained: Whether it began as a pre-trained model, which needs fewer and smaller steps.
-        caches: Whether its state holds every token so far, and is therefore dear to copy.
+        caches: Whether its state holds every token so far, and is therefore costly to copy.
+        reads_sources: Whether it has an encoder, and so needs a source even with no goal.
         graphs: Whether to replay decoding and planning as CUDA graphs, where that can be done: see `replays`.
         episodes_per_batch: How many texts to write at a time on a CPU.
     """
@@ -65,7 +67,7 @@ class Policy(nn.Module, ABC):
     latent_size = 0
     latent_scale = 1.0
     precision: Precision = "auto"
-    pretrained = caches = graphs = False
+    pretrained = caches = graphs = reads_sources = False
     episodes_per_batch = 2048
     goal: Goal | None
     special: Tensor
@@ -85,7 +87,7 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
-        """(B, L) tokens → (B, L, width) from which the token after each is predicted, and the state after them all."""
+        """(B, L) tokens → (B, L, hidden_size) that predicts the token after each, and the state after them all."""
 
     def prefill(self, episodes: Episodes, latent: Tensor) -> tuple[Tensor, State]:
         """Read all that `episodes` hold. Returns the (B, hidden_size) that predicts each next token, and the state."""
@@ -102,7 +104,7 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor:
-        """(N, width) → (N, V), with −∞ at the special ids. Any of those that come last may be left off."""
+        """(N, hidden_size) → (N, V), with −∞ at the special ids. Any of those that come last may be left off."""
 
     def all_logits(self, hidden: Tensor) -> Tensor:
         """The same in float32, with none left off."""
@@ -146,8 +148,17 @@ class Policy(nn.Module, ABC):
         """Refuse episodes of a kind that this policy cannot write."""
         rewrites = "This policy rewrites a source. Give it one, or use it in Simplify-v0 or Transfer-v0."
         require(episodes.sources is not None or not self.goal, rewrites)
-        require(episodes.sources is None or self.goal, "This policy writes from nothing, and cannot rewrite a source.")
+        require(episodes.targets is None or self.goal, "This policy has no targets, and cannot rewrite a source.")
+        require(
+            (episodes.sources is not None) == (self.reads_sources or bool(self.goal)),
+            f"This policy {'is' if self.reads_sources else 'is not'} an encoder-decoder. Give the env its name as "
+            f"tokenizer=, or encoder_decoder={self.reads_sources}.",
+        )
         require(episodes.seq_len <= self.window, f"This model writes at most {self.window} tokens. Lower max_length.")
+
+    def use_precision(self, precision: Precision) -> None:
+        """Compute with `precision` from now on. `"auto"` is settled by the size of the network and its device."""
+        self.precision = resolve_precision(precision, self)
 
     def autocast(self) -> torch.autocast:
         """The context that gives this policy its `precision`."""
@@ -161,16 +172,26 @@ class Policy(nn.Module, ABC):
         """(B, T) → (B, T + 1): `ids` after the token that starts every text."""
         return functional.pad(ids, (1, 0), value=self.vocabulary.eos_id)
 
-    def log_probs(self, episodes: Episodes, latent: Tensor, actions: Tensor | None = None) -> Tensor:
-        """(B, T) the log-probability of each written token, or of `actions` in its place, and 0 elsewhere."""
+    def hidden_states(self, episodes: Episodes, latent: Tensor) -> Tensor:
+        """(B, T, hidden_size) what predicts each generated token. At a prompt or at padding it may be anything."""
+        return self(self.inputs(episodes.ids)[:, :-1], self.begin(episodes, latent))[0]
+
+    def log_probs(
+        self, episodes: Episodes, latent: Tensor, actions: Tensor | None = None, temperature: float = 1.0
+    ) -> Tensor:
+        """(B, T) the log-probability of each generated token, or of `actions` in its place, and 0 elsewhere."""
         targets = episodes.ids if actions is None else actions
 
         def compute(rows: Tensor, bucket: Episodes) -> Tensor:
-            hidden, _ = self(self.inputs(bucket.ids)[:, :-1], self.begin(bucket, latent[rows]))
-            return self._log_probs(hidden, targets[rows, : bucket.seq_len], self.scored(bucket))
+            hidden = self.hidden_states(bucket, latent[rows])
+            return self._log_probs(hidden, targets[rows, : bucket.seq_len], self.scored(bucket), temperature)
 
         with self.autocast(), cached_weights():
             return episodes.per_token(compute)
+
+    def frozen_copy(self) -> Any:
+        """The reference of a KL penalty: this policy as it is now, with `log_probs` and a state dict."""
+        return deepcopy(self).to(self.device)
 
     def scored(self, episodes: Episodes) -> Tensor:
         """(B, T) true at the written tokens that are in the vocabulary."""
@@ -190,17 +211,19 @@ class Policy(nn.Module, ABC):
         self.train(training)
         return float(sum(part.nll for part in parts) / sum(part.tokens for part in parts))
 
-    def _log_probs(self, hidden: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+    def _log_probs(self, hidden: Tensor, targets: Tensor, mask: Tensor, temperature: float = 1.0) -> Tensor:
         """Only the tokens in `mask` are projected onto the vocabulary, which is most of a policy's work."""
         places = torch.nonzero(mask.flatten())[:, 0]
         hidden, targets = hidden.flatten(0, 1).index_select(0, places), targets.flatten()[places]
         many = len(places) * len(self.special) > _LOGITS_HELD
-        pick = partial(checkpoint, self._pick, use_reentrant=False) if many else self._pick
+        pick = partial(self._pick, temperature)
+        pick = partial(checkpoint, pick, use_reentrant=False) if many else pick
         picked = torch.cat(list(map(pick, self.projections(hidden), self.projections(targets))))
         return picked.new_zeros(mask.numel()).index_copy(0, places, picked).view_as(mask)
 
-    def _pick(self, hidden: Tensor, ids: Tensor) -> Tensor:
-        return PickedLogSoftmax.apply(self.logits(hidden), ids)
+    def _pick(self, temperature: float, hidden: Tensor, ids: Tensor) -> Tensor:
+        logits = self.logits(hidden)
+        return PickedLogSoftmax.apply(logits if temperature == 1 else logits.float() / temperature, ids)
 
     def _apply(self, *arguments: Any, **keywords: Any) -> Self:
         """`to` and its kin move the weights that a graph would go on reading. An LSTM's move even within a device."""

@@ -1,12 +1,14 @@
 """Any Hugging Face causal language model as a policy."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from textenv.backend import huggingface
 from textenv.episodes import Episodes
 from textenv.policies.transformer import TransformerPolicy, cache_of, tensors_of
-from textenv.states import State
+from textenv.states import State, take_rows
 
 _TOKENS_BETWEEN_TRIMS = 16
 
@@ -14,7 +16,8 @@ _TOKENS_BETWEEN_TRIMS = 16
 class CausalPolicy(TransformerPolicy):
     """It reads a source, if it has one, as the beginning of its text.
 
-    The state is the (B, T) mask of the cache, the target's shift, and each layer's keys and values.
+    The state is the (B, T) mask of the cache, the target's shift, and each layer's keys and values. A model with
+    another kind of state, as Mamba has, keeps its ids there instead, and reads them all again at each token.
     """
 
     auto_class = "AutoModelForCausalLM"
@@ -22,17 +25,22 @@ class CausalPolicy(TransformerPolicy):
 
     @property
     def window(self) -> int:
-        return huggingface.window_of(self.model) // (2 if self.goal else 1)
+        return huggingface.window_of(self.network) // (2 if self.goal else 1)
+
+    @property
+    def start_id(self) -> int:
+        """What the model reads before a text that has no prompt."""
+        return getattr(self.vocabulary, "start_id", self.opening[0] if self.opening else self.vocabulary.eos_id)
 
     def start(self, latent: Tensor) -> State:
+        mask = latent.new_zeros(len(latent), 0, dtype=torch.bool)
+        shift = latent.new_zeros(len(latent), 1, self.target_shift.out_features if self.goal else 0)
         empty = latent.new_zeros(len(latent), 0, 0, 0, dtype=torch.bfloat16)
-        shift = latent.new_zeros(len(latent), 1, self.model.get_input_embeddings().embedding_dim)
-        return latent.new_zeros(len(latent), 0, dtype=torch.bool), shift, *[empty] * (2 * self.layers)
+        return mask, shift, *([empty] * (2 * self.layers) or [mask.long()])
 
     def begin(self, episodes: Episodes, latent: Tensor) -> State:
-        state = self.start(latent)
         if not self.goal:
-            return state
+            return self.start(latent)
         embeddings, mask, shift = self._read_sources(episodes, closed=False)
         order = mask.byte().argsort(dim=1, stable=True)
         embeddings, mask = embeddings.take_along_dim(order[..., None], dim=1), mask.gather(1, order)
@@ -40,20 +48,61 @@ class CausalPolicy(TransformerPolicy):
 
     def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
         mask, shift, *cached = state
-        if self.opening:
-            first = ~mask.any(1, keepdim=True) & (torch.arange(ids.shape[1], device=ids.device) == 0)
-            ids = ids.masked_fill(first, self.opening[0])
+        first = ~mask.any(1, keepdim=True) & (torch.arange(ids.shape[1], device=ids.device) == 0)
+        ids = ids.masked_fill(first, self.start_id)
         if mask.shape[1] % _TOKENS_BETWEEN_TRIMS == 1:  # Rows that restart leave columns that no row uses.
-            unused = mask.shape[1] - int(mask.sum(1).max())
-            mask, cached = mask[:, unused:], [tensor[:, :, unused:] for tensor in cached]
+            used = int(mask.sum(1).max())
+            mask, cached = mask[:, -used:], [part[:, :, -used:] if self.layers else part[:, -used:] for part in cached]
         earlier = tuple(cached) if mask.shape[1] else ()
         mask = torch.constant_pad_nd(mask, (0, ids.shape[1]), True)
-        hidden, cache = self._advance(self._embed(ids) + shift, mask, earlier)
+        hidden, cache = self._advance(self._embed(ids) + shift if self.goal else ids, mask, earlier)
         return hidden, (mask, shift, *cache)
 
-    def _advance(self, embeddings: Tensor, mask: Tensor, cached: State) -> tuple[Tensor, State]:
+    def prefill(self, episodes: Episodes, latent: Tensor) -> tuple[Tensor, State]:
+        """Prompts of any lengths take one pass, padded on the left, and rows that hold the same are read once."""
+        if self.goal:
+            return super().prefill(episodes, latent)
+        ids, lengths = episodes.ids, episodes.lengths[:, None]
+        columns = lengths + torch.arange(-int(lengths.max()) - 1, 0, device=ids.device)
+        tokens = torch.where(columns < 0, -1, ids.gather(1, columns.clamp(min=0)))
+        tokens = tokens.masked_fill((columns == -1) & self._needs_start(episodes)[:, None], self.start_id)
+        tokens, rows = tokens[:, -int((tokens >= 0).sum(1).max()) :].unique(dim=0, return_inverse=True)
+        hidden, cache = self._advance(tokens.clamp(min=0), tokens >= 0, ())
+        hidden, mask, *cached = take_rows((hidden[:, -1], tokens >= 0, *cache), rows)
+        return hidden, (mask, self.start(latent)[1], *cached)
+
+    def hidden_states(self, episodes: Episodes, latent: Tensor) -> Tensor:
+        """A prompt that several rows share is computed once, forwards and backwards."""
+        if self.goal:
+            return super().hidden_states(episodes, latent)
+        prompts = replace(episodes, lengths=episodes.prompt_lengths)
+        first, state = self.prefill(prompts, latent)
+        hidden, longest = first[:, None], int((episodes.lengths - episodes.prompt_lengths).max())
+        if longest > 1:
+            hidden = torch.cat([hidden, self(episodes.ids.gather(1, prompts.ahead(longest - 1)), state)[0]], dim=1)
+        offsets = (episodes.positions - episodes.prompt_lengths[:, None]).clamp(0, hidden.shape[1] - 1)
+        return hidden.take_along_dim(offsets[..., None], dim=1)
+
+    def _needs_start(self, episodes: Episodes) -> Tensor:
+        """(B,) true where `start_id` goes before the row. A run from before format 3 put it before every prompt."""
+        opened = episodes.ids[:, 0] == (self.opening[0] if self.opening else -1)
+        return ~opened & ((episodes.prompt_lengths == 0) | (not self.vocabulary.exact_prompts))
+
+    def _advance(self, inputs: Tensor, mask: Tensor, cached: State) -> tuple[Tensor, State]:
+        """Run the model on (B, L) ids or (B, L, width) embeddings, the last L columns of `mask`."""
+        length = inputs.shape[1]
+        if inputs.ndim == 2:  # The padding may be one id past the model's.
+            inputs = inputs.clamp(max=len(self.network.get_input_embeddings().weight) - 1)
+        if not self.layers:
+            return self._reread(torch.cat([*cached, inputs], dim=1), mask, length)
         # A row that has ended may be fed on past the last position, until it is dropped.
-        positions = (mask.cumsum(1) - 1).clamp(0, huggingface.window_of(self.model) + 1)[:, -embeddings.shape[1] :]
-        inputs = {"inputs_embeds": embeddings, "attention_mask": mask, "position_ids": positions}
-        hidden, cache = self._run(**inputs, cache=cache_of(cached))
+        positions = (mask.cumsum(1) - 1).clamp(0, huggingface.window_of(self.network) + 1)[:, -length:]
+        given = {"input_ids" if inputs.ndim == 2 else "inputs_embeds": inputs}
+        hidden, cache = self._run(**given, attention_mask=mask, position_ids=positions, cache=cache_of(cached))
         return hidden, tensors_of(cache)
+
+    def _reread(self, ids: Tensor, mask: Tensor, length: int) -> tuple[Tensor, State]:
+        """With no cache. The padding is moved to the right, where no kind of layer can see it."""
+        order = (~mask).byte().argsort(dim=1, stable=True)
+        hidden, _ = self._run(input_ids=ids.gather(1, order))
+        return hidden.take_along_dim(order.argsort(dim=1)[:, -length:, None], dim=1), (ids,)

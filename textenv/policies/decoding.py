@@ -13,7 +13,7 @@ from textenv.policies.sampling import Rng, draw, uniforms
 from textenv.states import State, take_rows
 
 STEPS_BETWEEN_SYNCS = 8
-"""Asking a GPU which rows have finished means waiting for it, so that is done only this often."""
+"""Asking a GPU which rows have finished is a host synchronisation, so that is done only this often."""
 
 
 def generate(
@@ -24,7 +24,7 @@ def generate(
     temperature: float = 1.0,
     generator: torch.Generator | None = None,
 ) -> Episodes:
-    """One episode for each prompt, any number of them. An empty prompt starts from nothing."""
+    """One episode for each prompt, any number of them. An empty prompt is unconditional."""
     require(prompts, "Ask for one text or more.")
     return complete(policy, Episodes.from_prompts(policy.vocabulary, prompts, max_length), temperature, generator)
 
@@ -32,14 +32,20 @@ def generate(
 @torch.no_grad()
 @cached_weights()
 def complete(
-    policy: Policy, start: Episodes, temperature: float = 1.0, generator: torch.Generator | None = None
+    policy: Policy,
+    start: Episodes,
+    temperature: float = 1.0,
+    generator: torch.Generator | None = None,
+    top_p: float = 1.0,
 ) -> Episodes:
     """Finish any number of episodes, a batch at a time."""
     policy.check_episodes(start)
 
     def finish(batch: Episodes) -> Episodes:
         latent = policy.prior(len(batch), generator) * (temperature > 0)
-        return decode(policy, batch, *policy.prefill(batch, latent), temperature=temperature, rng=generator)
+        return decode(
+            policy, batch, *policy.prefill(batch, latent), temperature=temperature, rng=generator, top_p=top_p
+        )
 
     return in_batches(finish, start, policy.episodes_per_batch, policy.device)
 
@@ -63,8 +69,9 @@ def decode(
     forced: Tensor | None = None,
     temperature: float = 1.0,
     rng: Rng = None,
+    top_p: float = 1.0,
 ) -> Episodes:
-    """Write each row of `start` on until its end token, its last column or `steps` tokens (equations 2, 3 and 6).
+    """Continue each row of `start` until its end token, its last column or `steps` tokens (equations 2, 3 and 6).
 
     `hidden` and `state` are what `policy.prefill` gives for `start`. Where `forced`, (B, steps), holds a token and not
     padding, that token is written. Finished rows leave the batch, unless `rng` is the (steps, B, 1, 2) numbers.
@@ -72,18 +79,21 @@ def decode(
     vocabulary, given = policy.vocabulary, isinstance(rng, Tensor)
     written = start.ids.new_full((len(start), start.seq_len if steps is None else steps), vocabulary.eos_id)
     rows, room = torch.arange(len(start), device=start.device), start.room
-    tokens = rows
+    tokens, seen, checked = rows, start, 0
     for step in range(written.shape[1]):
         numbers = rng[step] if isinstance(rng, Tensor) else rng
         if step:
-            tokens, state = next_tokens(policy, tokens, state, temperature, numbers)
+            tokens, state = next_tokens(policy, tokens, state, temperature, numbers, top_p)
         else:
-            tokens = choose(policy, hidden, temperature, numbers)[:, 0]
+            tokens = choose(policy, hidden, temperature, numbers, top_p=top_p)[:, 0]
         if forced is not None:
             tokens = tokens.where(forced[rows, step] == vocabulary.pad_id, forced[rows, step])
         written[:, step].index_copy_(0, rows, tokens)
-        room = room.masked_fill(tokens == vocabulary.eos_id, 0)
+        room = room.masked_fill(vocabulary.is_end(tokens), 0)
         if not given and (tokens.is_cpu or (step + 1) % STEPS_BETWEEN_SYNCS == 0):
+            if start.stop:
+                seen, checked = seen.extended(written[:, checked : step + 1]), step + 1
+                room = room.masked_fill(seen.ended[rows], 0)
             if not (count := len(going := torch.nonzero(room > step + 1)[:, 0])):
                 break
             if count < len(rows) - policy.caches * len(rows) // 8 and not policy.replays:
@@ -92,17 +102,19 @@ def decode(
     return start.extended(written)
 
 
-def next_tokens(policy: Policy, tokens: Tensor, state: State, temperature: float, rng: Rng) -> tuple[Tensor, State]:
+def next_tokens(
+    policy: Policy, tokens: Tensor, state: State, temperature: float, rng: Rng, top_p: float = 1.0
+) -> tuple[Tensor, State]:
     """Feed each row its newest token, (B,), and choose the one after."""
     if policy.replays and not isinstance(rng, Tensor):
         numbers = uniforms(rng, tokens.device, len(tokens), 1)
-        return policy.replayer(next_tokens, policy, tokens, state, temperature, numbers)
+        return policy.replayer(next_tokens, policy, tokens, state, temperature, numbers, top_p)
     hidden, state = policy.step(tokens, state)
-    return choose(policy, hidden, temperature, rng)[:, 0], state
+    return choose(policy, hidden, temperature, rng, top_p=top_p)[:, 0], state
 
 
-def choose(policy: Policy, hidden: Tensor, temperature: float, rng: Rng, count: int = 1) -> Tensor:
-    """(B, width) → (B, count) tokens."""
+def choose(policy: Policy, hidden: Tensor, temperature: float, rng: Rng, count: int = 1, top_p: float = 1.0) -> Tensor:
+    """(B, hidden_size) → (B, count) tokens."""
     if len(hidden) <= policy.rows_per_projection or isinstance(rng, Tensor):
-        return draw(policy.logits(hidden), temperature, rng, count)
-    return torch.cat([choose(policy, part, temperature, rng, count) for part in policy.projections(hidden)])
+        return draw(policy.logits(hidden), temperature, rng, count, top_p)
+    return torch.cat([choose(policy, part, temperature, rng, count, top_p) for part in policy.projections(hidden)])

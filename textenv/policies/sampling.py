@@ -1,4 +1,4 @@
-"""Drawing tokens from logits."""
+"""Sampling tokens from logits."""
 
 import math
 
@@ -13,7 +13,7 @@ Rng = torch.Generator | Tensor | None
 _MOST_IN_ONE_LEVEL = 2**13
 
 
-def draw(logits: Tensor, temperature: float = 1.0, rng: Rng = None, count: int = 1) -> Tensor:
+def draw(logits: Tensor, temperature: float = 1.0, rng: Rng = None, count: int = 1, top_p: float = 1.0) -> Tensor:
     """(B, V) → (B, count): tokens from each row's softmax, with replacement. Temperature 0 takes the likeliest.
 
     It picks one of √V blocks, then a token in that block. That takes two random numbers a token, where
@@ -25,6 +25,8 @@ def draw(logits: Tensor, temperature: float = 1.0, rng: Rng = None, count: int =
         return logits.argmax(-1, keepdim=True).expand(-1, count)
     logits = logits.float()
     probabilities = (logits if temperature == 1 else logits / temperature).softmax(-1)
+    if top_p != 1:
+        probabilities = nucleus(probabilities, top_p)
     rows, size = logits.shape
     uniform = rng if isinstance(rng, Tensor) else uniforms(rng, logits.device, rows, count)
     if rows * count * size <= _MOST_IN_ONE_LEVEL:
@@ -37,6 +39,15 @@ def draw(logits: Tensor, temperature: float = 1.0, rng: Rng = None, count: int =
     candidates = first[..., None] + torch.arange(block, device=logits.device)
     weights = probabilities.gather(1, candidates.clamp(max=size - 1).flatten(1)).view_as(candidates)
     return first + invert_cdf(weights * (candidates < size), uniform[..., 1:])
+
+
+def nucleus(probabilities: Tensor, top_p: float) -> Tensor:
+    """(B, V) with 0 outside the fewest likeliest tokens whose probabilities reach `top_p` (Holtzman et al. 2020)."""
+    if not 0 < top_p <= 1:
+        raise InputError(f"top_p is above 0 and at most 1, not {top_p}.")
+    ranked = probabilities.sort(-1, descending=True).values
+    last = (ranked.cumsum(-1) < top_p).sum(-1, keepdim=True).clamp(max=ranked.shape[-1] - 1)
+    return probabilities * (probabilities >= ranked.gather(-1, last))
 
 
 def uniforms(generator: torch.Generator | None, device: torch.device, *shape: int) -> Tensor:

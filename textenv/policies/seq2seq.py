@@ -1,6 +1,6 @@
 """Any Hugging Face encoder-decoder as a policy, and the simplification paper's small Transformer."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -14,16 +14,30 @@ from textenv.tokenization.vocabulary import Vocabulary
 
 
 class Seq2SeqPolicy(TransformerPolicy):
-    """It encodes a source, with the target as a token of its own, and decodes the rewrite.
+    """It encodes a source, with any target as a token of its own, and decodes the output.
 
     The state is the number of tokens decoded, the target's shift, the source's mask and encoding, each layer's keys
-    and values for the output, and the same for the source.
+    and values for the output, and the same for the source. It takes `TransformerPolicy`'s arguments, and `forced`: the
+    ids that the decoder is given after its start token. The default is what the model's `generate` would force.
     """
 
     auto_class = "AutoModelForSeq2SeqLM"
     sides = ("", "decoder_")
+    reads_sources = True
     _latest: tuple[Tensor | None, int] = None, 0
     """The counts that were last returned and their one value, which saves asking the device for it at each token."""
+
+    def __init__(self, *arguments: Any, forced: list[int] | None = None, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        first = getattr(self.network.generation_config, "forced_bos_token_id", None)
+        if forced is None and first is not None and not self.goal:
+            forced = [first]
+        opens = self.goal or "bos_token" in getattr(self.vocabulary, "roles", ())  # BART learned to begin with it.
+        self.forced = (self.opening if opens else []) if forced is None else forced
+
+    @property
+    def config(self) -> dict[str, Any]:  # type: ignore[override]
+        return super().config | {"forced": self.forced}
 
     @classmethod
     def from_scratch(
@@ -44,7 +58,7 @@ class Seq2SeqPolicy(TransformerPolicy):
 
     @property
     def window(self) -> int:
-        return huggingface.window_of(self.model) - 2
+        return huggingface.window_of(self.network) - 2
 
     def start(self, latent: Tensor) -> State:
         def empty(*shape: int, dtype: torch.dtype) -> Tensor:
@@ -59,9 +73,14 @@ class Seq2SeqPolicy(TransformerPolicy):
         firsts = groups.new_zeros(int(groups.max()) + 1).scatter_(
             0, groups, torch.arange(len(groups), device=self.device)
         )
-        embeddings, mask, shift = self._read_sources(episodes[firsts], closed=True)
+        if self.goal:
+            embeddings, mask, shift = self._read_sources(episodes[firsts], closed=True)
+        else:
+            ids = episodes.source_ids[firsts, : int(episodes.source_lengths.max())]
+            embeddings, mask = self._embed(ids), ids != self.vocabulary.pad_id
+            shift = embeddings.new_zeros(len(ids), 1, embeddings.shape[2])
         with self.autocast():
-            encoded = self.model.get_encoder()(inputs_embeds=embeddings, attention_mask=mask).last_hidden_state
+            encoded = self.network.get_encoder()(inputs_embeds=embeddings, attention_mask=mask).last_hidden_state
         counts, _, _, _, *cached = self.start(latent)
         return counts, *take_rows((shift, mask, encoded), groups), *cached
 
@@ -92,8 +111,8 @@ class Seq2SeqPolicy(TransformerPolicy):
             own = [tensor[:, :, -count:] for tensor in cached[:half]]
             cross = [widened(t, (*t.shape[:2], mask.shape[1], t.shape[3])) for t in cached[half:]]
         else:  # The model's own first tokens stand in for the one that starts every text.
-            start = self.model.config.decoder_start_token_id
-            lead = ids.new_tensor([self.vocabulary.eos_id if start is None else start, *self.opening])
+            start = self.network.config.decoder_start_token_id
+            lead = ids.new_tensor([self.vocabulary.eos_id if start is None else start, *self.forced])
             ids, own, cross = torch.cat([lead.expand(len(ids), -1), ids[:, 1:]], dim=1), [], []
         hidden, cache = self._run(
             encoder_outputs=BaseModelOutput(encoded),
@@ -107,6 +126,6 @@ class Seq2SeqPolicy(TransformerPolicy):
 
     def _ready(self, mask: Tensor) -> Tensor:
         """Given a plain mask, transformers would ask the device at each token whether it hides anything."""
-        if mask.is_cpu or self.model.config._attn_implementation != "eager":
+        if mask.is_cpu or self.network.config._attn_implementation != "eager":
             return mask
         return (~mask * torch.finfo(torch.float32).min)[:, None, None]

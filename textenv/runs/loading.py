@@ -8,11 +8,12 @@ from torch import nn
 
 from textenv.backend import huggingface
 from textenv.backend.seeding import seeded
-from textenv.errors import InputError, require
+from textenv.errors import InputError
 from textenv.networks import Goal
 from textenv.policies import CausalPolicy, Policy, Seq2SeqPolicy
+from textenv.policies.transformer import TransformerPolicy
 from textenv.runs import Run, is_run
-from textenv.tokenization.subwords import SubwordVocabulary
+from textenv.tokenization.pretrained import PretrainedVocabulary
 from textenv.tokenization.vocabulary import Vocabulary
 
 
@@ -34,34 +35,37 @@ def load_vocabulary(source: Any) -> Vocabulary:
     """A vocabulary as it is, a run's, or a Hugging Face tokenizer by name, by folder or as an object."""
     if isinstance(source, Vocabulary):
         return source
-    return run.vocabulary if (run := run_of(source)) else SubwordVocabulary.of(source)
+    return run.vocabulary if (run := run_of(source)) else PretrainedVocabulary.of(source)
 
 
 def load_policy(
-    source: Any, goal: Goal | None = None, vocabulary: Vocabulary | None = None, *, in_place: bool = False
+    source: Any,
+    goal: Goal | None = None,
+    vocabulary: Vocabulary | None = None,
+    *,
+    in_place: bool = False,
+    lora: int | None = None,
 ) -> Policy:
     """A policy as it is, a run's, or a Hugging Face model by name, by folder or as an object.
 
-    A model is given `goal`. One that is an object has `vocabulary`, and is left as it is unless `in_place`.
+    A model is given `goal`. One that is an object has `vocabulary`, and is left as it is unless `in_place`. With
+    `lora`, the policy gets an adapter of that rank.
     """
-    if isinstance(source, Policy):
-        return source
-    if run := run_of(source):
-        return run.policy()
-    named = isinstance(source, str | PathLike)
-    if not named and not (isinstance(source, nn.Module) and hasattr(source, "config") and vocabulary):
-        raise InputError(f"Expected a run folder, a policy, or a Hugging Face model and its env, not {source!r:.60}.")
-    config = huggingface.load("AutoConfig", source) if named else source.config
-    kind = Seq2SeqPolicy if config.is_encoder_decoder else CausalPolicy
-    require(
-        goal or kind is CausalPolicy, "An encoder-decoder rewrites a source, so it needs Simplify-v0 or Transfer-v0."
-    )
-    with seeded(0):
-        model = (
-            huggingface.load_model(kind.auto_class, source)
-            if named
-            else source
-            if in_place
-            else huggingface.view(source)
-        )
-        return kind(SubwordVocabulary.of(source) if named or not vocabulary else vocabulary, model, goal)
+    run, named = run_of(source), False
+    if isinstance(source, Policy) or run:
+        policy = run.policy() if run else source
+    else:
+        named = isinstance(source, str | PathLike)
+        if not named and not (isinstance(source, nn.Module) and hasattr(source, "config") and vocabulary):
+            raise InputError(f"Expected a run, a policy, or a Hugging Face model and its env, not {source!r:.60}.")
+        config = huggingface.load("AutoConfig", source) if named else source.config
+        kind = Seq2SeqPolicy if config.is_encoder_decoder else CausalPolicy
+        with seeded(0):
+            model = huggingface.load_model(kind.auto_class, source) if named else source
+            model = model if named or in_place else huggingface.view(model)
+            policy = kind(PretrainedVocabulary.of(source) if named or not vocabulary else vocabulary, model, goal)
+    if lora is not None:
+        if not isinstance(policy, TransformerPolicy):
+            raise InputError("lora= needs a Hugging Face model as the policy.")
+        policy.add_lora(lora, freshly_loaded=named)
+    return policy

@@ -24,10 +24,11 @@ from textenv.errors import InputError, require
 from textenv.networks import Goal, PrefixValue, SentenceClassifier
 from textenv.policies import Policy
 from textenv.runs.weights import restored, serialized
+from textenv.tokenization.pretrained import PretrainedVocabulary
 from textenv.tokenization.subwords import SubwordVocabulary
 from textenv.tokenization.vocabulary import Vocabulary, WordVocabulary
 
-FORMAT = 2
+FORMAT = 3
 LOCK_FILE = ".textenv.lock"
 _WEIGHTS = ("policy", "pretrained", "discriminator", "value", "estimator", "classifier", "goal")
 _FILES = (
@@ -98,7 +99,8 @@ class Run:
         require(self.recipe != "difficulty", f"{self.path} is an estimator. It scores text, and does not write any.")
         with self._reading("vocabulary.json") as file:
             saved = json.loads(file.read_bytes())
-            return SubwordVocabulary(**saved) if "tokenizer" in saved else WordVocabulary(**saved)
+            kind = PretrainedVocabulary if "roles" in saved else SubwordVocabulary
+            return kind(**saved) if "tokenizer" in saved else WordVocabulary(**saved)
 
     @property
     def recipe(self) -> str | None:

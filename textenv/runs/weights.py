@@ -11,6 +11,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from textenv.errors import require
+from textenv.policies import Policy
 from textenv.tokenization.vocabulary import Vocabulary
 
 _NETWORKS = {
@@ -40,7 +41,8 @@ def restored(file: Path, vocabulary: Vocabulary | None) -> Any:
         if entry.keys() != {"kind", "config"}:
             return entry
         kind = resolve_name("textenv." + _NETWORKS[entry["kind"]])
-        return kind(*[vocabulary] * ("vocabulary" in inspect.signature(kind).parameters), **entry["config"])
+        worded = issubclass(kind, Policy) or "vocabulary" in inspect.signature(kind).parameters
+        return kind(*[vocabulary] * worded, **entry["config"])
 
     with safe_open(file, "pt") as saved:
         network = json.loads(saved.metadata()["network"], object_hook=build)

@@ -1,19 +1,16 @@
 """What an env's episodes are about: the one object that envs, agents and commands ask."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from os import PathLike
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
 from textenv.backend.devices import resolve_device
-from textenv.data import GRAMMAR, Corpus, Data, read_lines
-from textenv.data.files import PathArgument
-from textenv.data.tables import File
+from textenv.data import GRAMMAR, Corpus, Data
+from textenv.data.prompts import is_conversation, to_rows
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks import Goal
@@ -36,7 +33,7 @@ class Task(ABC):
     Args:
         data: The examples. The default is the built-in grammar, or none if there is a `tokenizer`.
         split: The part of `data` that episodes, rewards and agents see. The vocabulary always comes from `train`.
-        reward: A plug-in, a function or an expression. The default needs no training and no download.
+        reward: A plug-in, a function, an expression, or a list of them to add up. The default needs no download.
         tokenizer: A run folder, a Hugging Face tokenizer or a vocabulary. The default is the words of `data`.
         max_length: The most tokens in an episode, prompt and end token included. The default is the run's, or one
             that fits the data.
@@ -74,9 +71,7 @@ class Task(ABC):
             self.vocabulary: Vocabulary = WordVocabulary.build(self.sentences(self.corpus.train))
         else:
             self.vocabulary = load_vocabulary(self.run or tokenizer)
-        if max_length is None:
-            max_length = self.run.max_length if self.run else self.default_length()
-        self.max_length = checked_length(max_length)
+        self.max_length = checked_length(self.default_length() if max_length is None else max_length)
 
     @staticmethod
     @abstractmethod
@@ -97,6 +92,8 @@ class Task(ABC):
         return {"run": self.run, "data": self.texts, "goal": self.goal}
 
     def make_reward(self, reward: RewardLike | str) -> Reward:
+        if isinstance(reward, list | tuple):
+            return as_reward([self.make_reward(each) for each in reward])
         return parse_reward(reward, **self.reward_context()) if isinstance(reward, str) else as_reward(reward)
 
     @cached_property
@@ -117,12 +114,24 @@ class Task(ABC):
         return self.examples or None
 
     def default_length(self) -> int:
+        if self.run:
+            return self.run.max_length
         train = self.corpus.train
         return fitting_length(Rows.of(self.vocabulary, train).lengths) if train else self.length_without_data
 
-    def pose(self, texts: Sequence[str], target: Any = None) -> Episodes:
-        """An episode that has only begun for each prompt, on the CPU."""
-        return Episodes.from_prompts(self.vocabulary, texts, self.max_length)
+    def pose(self, examples: Any, target: Any = None, *, fit: bool = False) -> Episodes:
+        """An episode that has only begun for each prompt or row, on the CPU.
+
+        With `fit` they are not for the env, so a task may give them whatever `max_length` they need.
+        """
+        rows = to_rows(examples, "prompt")
+        return Episodes.from_prompts(self.vocabulary, [row["prompt"] for row in rows], self.max_length).with_examples(
+            rows
+        )
+
+    def saved_keywords(self) -> dict[str, Any]:
+        """The env's keywords that a run records, to be their defaults when it is the `tokenizer`."""
+        return {}
 
     def all_starts(self) -> Episodes:
         """Every episode that a reset can begin with."""
@@ -135,7 +144,7 @@ class Task(ABC):
 
     def blank(self, count: int) -> Episodes:
         """Episodes with nothing in them, in the shape of this task's."""
-        return Episodes.from_prompts(self.vocabulary, [""] * count, self.max_length).to(self.device)
+        return self.pose([""])[torch.zeros(count, dtype=torch.long)].to(self.device)
 
     def real(self) -> Episodes:
         """The examples that fit `max_length`, as finished episodes."""
@@ -161,24 +170,20 @@ class Task(ABC):
     def posed(self, options: Mapping[str, Any], count: int) -> Episodes | None:
         """The `count` episodes that a reset's options ask for, if they ask. Each is one value for all, or one each."""
         known = self.options
-        unknown = ", ".join(sorted(options.keys() - set(known)))
-        require(not unknown, f"reset() has no option {unknown}. It takes {' and '.join(map(repr, known))}.")
-        texts = options.get(known[0])
+        unknown = ", ".join(sorted(options.keys() - {*known, "example"}))
+        require(not unknown, f"reset() has no option {unknown}. It takes {', '.join(map(repr, known))} or 'example'.")
+        require(
+            options.get(known[0]) is None or "example" not in options, f"Give a {known[0]} or an example, not both."
+        )
+        texts = options.get("example", options.get(known[0]))
         if texts is None:
             require(options.get("target") is None, "A target needs a source too.")
             return None
-        texts = list(texts) if isinstance(texts, list | tuple | np.ndarray) else [texts] * count
+        texts = (
+            [texts] * count if isinstance(texts, str | Mapping) or is_conversation(texts) else to_rows(texts, known[0])
+        )
         require(len(texts) == count, f"There are {len(texts)} {known[0]}s for {count} envs.")
         return self.pose(texts, options.get("target")).to(self.device)
-
-
-def listed(texts: Sequence[str] | PathArgument, keyword: str) -> Sequence[str]:
-    """The texts of a keyword that takes a list or a file."""
-    if not isinstance(texts, str | PathLike):
-        return texts
-    found = os.path.exists(File.of(texts).path)  # noqa: PTH110 (pathlib raises on a long sentence)
-    require(found, f"{keyword}= is a list or a file, and there is no file {str(texts)[:80]!r}.")
-    return read_lines(texts)
 
 
 def checked_length(max_length: int) -> int:

@@ -39,7 +39,7 @@ def demonstrations(vocabulary: Vocabulary, goal: Goal, pairs: Sequence[Example],
     """A finished episode for each pair, with its text as the output."""
     asked = requests(vocabulary, goal, pairs, max_length)
     written = Episodes.from_texts(vocabulary, [pair.text for pair in pairs])
-    return replace(written, sources=asked.sources, targets=asked.targets)
+    return replace(asked, ids=written.ids, lengths=written.lengths)
 
 
 def in_other_styles(examples: Sequence[Example], names: Sequence[str]) -> list[Example]:

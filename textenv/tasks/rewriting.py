@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import torch
 
 from textenv.data import GRAMMAR, Example
-from textenv.data.files import PathArgument
+from textenv.data.prompts import load_rows, to_rows
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks.goal import Goal, Target
 from textenv.policies import Policy, Seq2SeqPolicy
-from textenv.tasks.base import Task, fitting_length, listed
+from textenv.tasks.base import Task, fitting_length
 from textenv.tasks.pairs import demonstrations, fitting, requests, token_counts
 
 SLACK = 1.25
@@ -25,7 +25,8 @@ class RewritingTask(Task):
     """It takes the keywords of `Task`, where a source has fewer than `max_length` tokens, and these.
 
     Args:
-        sources: Sentences to draw from instead of the data's, as a list or a file.
+        sources: What to draw from instead of the data: sentences, or rows with a `source`, perhaps a `target`, and any
+            other columns, as a list or a file.
         target: What to ask of `sources`: one target for all, or one each.
         goal: What a target means. The default is the `tokenizer` run's, or else one that suits the data.
     """
@@ -38,14 +39,14 @@ class RewritingTask(Task):
     def __init__(
         self,
         *,
-        sources: Sequence[str] | PathArgument | None = None,
+        sources: Any = None,
         target: Target | Sequence[Target] = None,
         goal: Goal | None = None,
         **keywords: Any,
     ) -> None:
         require(target is None or sources is not None, "target= goes with sources=.")
         super().__init__(**keywords)
-        self._sources, self._target = None if sources is None else listed(sources, "sources"), target
+        self._sources, self._target = None if sources is None else load_rows(sources, "source"), target
         goal = goal or (self.run.goal() if self.run and self.run.has("goal") else None)
         self.goal = goal if isinstance(goal, self.goal_type) else self.default_goal()
 
@@ -82,20 +83,30 @@ class RewritingTask(Task):
         return [example.text for example in self.examples] or None
 
     def default_length(self) -> int:
+        if self.run:
+            return self.run.max_length
         train = self.corpus.train
         return fitting_length(token_counts(self.vocabulary, train), SLACK) if train else self.length_without_data
 
-    def pose(self, texts: Sequence[str], target: Any = None) -> Episodes:
-        return self.goal.pose(self.vocabulary, texts, target, self.max_length)
+    def pose(self, examples: Any, target: Any = None, *, fit: bool = False) -> Episodes:
+        rows = to_rows(examples, "source")
+        asked = [None if row.get("target") == "" else row.get("target") for row in rows] if target is None else target
+        return self.goal.pose(self.vocabulary, [row["source"] for row in rows], asked, self.max_length).with_examples(
+            rows
+        )
 
     def all_starts(self) -> Episodes:
         if self._sources is None:
             return requests(self.vocabulary, self.goal, self.pairs, self.max_length)
-        self.vocabulary.warn_of_unknown(self._sources)
+        self.vocabulary.warn_of_unknown(row["source"] for row in self._sources)
         return self.pose(self._sources, self._target)
 
     def blank(self, count: int) -> Episodes:
-        empty = super().blank(count)
+        empty = (
+            Episodes.from_prompts(self.vocabulary, [""] * count, self.max_length)
+            .with_examples([{}] * count)
+            .to(self.device)
+        )
         return replace(empty, sources=empty.ids.clone()).with_targets(torch.full((count,), float(self.goal.low)))
 
     def real(self) -> Episodes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,11 +21,13 @@ class Rows(NamedTuple):
     lengths: np.ndarray
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, texts: Sequence[str]) -> "Rows":
+    def of(cls, vocabulary: Vocabulary, texts: Sequence[Any], *, prompts: bool = False) -> "Rows":
         require(not isinstance(texts, str), "Expected a list of texts. Put a single one in a list.")
         ids, lengths = [np.zeros(0, np.int32)], np.zeros(len(texts), np.int64)
-        for first in range(0, len(texts), _TEXTS_AT_A_TIME) if any(texts) else ():
-            rows = vocabulary.encode_all(texts[first : first + _TEXTS_AT_A_TIME])
+        for first in range(0, len(texts), _TEXTS_AT_A_TIME) if any(text != "" for text in texts) else ():
+            rows = (vocabulary.encode_prompts if prompts else vocabulary.encode_all)(
+                texts[first : first + _TEXTS_AT_A_TIME]
+            )
             lengths[first : first + len(rows)] = list(map(len, rows))
             ids.append(np.fromiter(chain.from_iterable(rows), np.int32))
         return cls(np.concatenate(ids), lengths)

@@ -1,17 +1,14 @@
-"""Vocabularies of word pieces: any Hugging Face tokenizer, or one learned from the data."""
+"""Vocabularies of word pieces: a `tokenizers.Tokenizer`, such as one learned from the data."""
 
 import json
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import takewhile
-from os import PathLike
 from typing import Any, Self
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from textenv.backend import huggingface
-from textenv.errors import require
 from textenv.tokenization.vocabulary import Vocabulary
 
 
@@ -31,17 +28,6 @@ class SubwordVocabulary(Vocabulary):
         self.special_ids = tuple(sorted((self._reserved | {pad_id}) - {eos_id}))
 
     @classmethod
-    def of(cls, tokenizer: Any) -> Self:
-        """From a model's name or folder, or from a transformers tokenizer."""
-        if isinstance(tokenizer, str | PathLike):
-            tokenizer = huggingface.load("AutoTokenizer", tokenizer)
-        require(hasattr(tokenizer, "backend_tokenizer"), f"{tokenizer!r:.60} is not a fast Hugging Face tokenizer.")
-        eos_id = tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
-        require(eos_id is not None, "This tokenizer has no end token. Set its eos_token.")
-        backend, pad_id = plain_tokenizer(tokenizer.backend_tokenizer.to_str()), tokenizer.pad_token_id
-        return cls(backend.to_str(), eos_id, backend.get_vocab_size() if pad_id in (None, eos_id) else pad_id)
-
-    @classmethod
     def build(cls, texts: Iterable[str], size: int = 4000) -> Self:
         """Byte-pair encoding over bytes, so that any text can be written, and comes back exactly."""
         tokenizer, alphabet = Tokenizer(models.BPE()), pre_tokenizers.ByteLevel.alphabet()
@@ -58,7 +44,7 @@ class SubwordVocabulary(Vocabulary):
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         rows = [each.ids for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
-        return [row if {self.eos_id, self.pad_id}.isdisjoint(row) else self._spelled_out(row) for row in rows]
+        return [row if self._structural.isdisjoint(row) else self._spelled_out(row) for row in rows]
 
     def warn_of_unknown(self, texts: Iterable[str]) -> None:
         if self._unknown_id is None:
@@ -79,15 +65,21 @@ class SubwordVocabulary(Vocabulary):
             )
 
     @cached_property
+    def _structural(self) -> set[int]:
+        """The ids that no plain text may be encoded as."""
+        return {self.eos_id, self.pad_id, *self.other_end_ids}
+
+    @cached_property
     def _unknown_id(self) -> int | None:
         model = json.loads(self._json)["model"]
         return self._tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
 
     def decode(self, ids: Iterable[int]) -> str:
-        text = [int(index) for index in takewhile(lambda index: index != self.eos_id, ids) if index != self.pad_id]
+        ends = self._structural - {self.pad_id}
+        text = [int(index) for index in takewhile(lambda index: index not in ends, ids) if index != self.pad_id]
         return self._tokenizer.decode(text, skip_special_tokens=False)
 
-    @property
+    @cached_property
     def opening(self) -> list[int]:
         """The special tokens that the tokenizer's model expects before a text."""
         return list(takewhile(self._reserved.__contains__, self._tokenizer.encode("a").ids))[:1]
@@ -100,7 +92,7 @@ class SubwordVocabulary(Vocabulary):
 
     def _spelled_out(self, row: list[int]) -> list[int]:
         """Some tokenizers have their special tokens among their ordinary pieces too."""
-        pieces = (self._tokenizer.id_to_token(i) if i in (self.eos_id, self.pad_id) else None for i in row)
+        pieces = (self._tokenizer.id_to_token(i) if i in self._structural else None for i in row)
         spelled = (
             map(self._tokenizer.token_to_id, piece) if piece else [i] for piece, i in zip(pieces, row, strict=True)
         )

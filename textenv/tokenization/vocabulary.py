@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from textenv.errors import require
+from textenv.errors import InputError, require
 
 _MARKS = re.escape(".,;:!?\"'()[]{}“”‘’«»„…¿¡")
 _TOKEN = re.compile(rf"[^\s{_MARKS}](?:\S*[^\s{_MARKS}])?|[{_MARKS}]+")
@@ -39,14 +39,18 @@ class Vocabulary(ABC):
     """The actions of an environment.
 
     Attributes:
-        eos_id: Ends a text. Policies also read it as their first input.
+        eos_id: Ends a text. Our own networks also read it as their first input.
+        other_end_ids: Any more ids that end a text, as a chat model's end of turn does.
         pad_id: Fills the unwritten part of an observation.
-        special_ids: The ids that are neither text nor `eos_id`. No policy writes them.
+        special_ids: The ids that are neither text nor an end. No policy generates them.
+        exact_prompts: Whether a prompt's ids are all that a Hugging Face model reads, with its control tokens.
     """
 
     eos_id: int
     pad_id: int
     special_ids: tuple[int, ...]
+    other_end_ids: tuple[int, ...] = ()
+    exact_prompts = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -58,12 +62,30 @@ class Vocabulary(ABC):
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return list(map(self.encode, texts))
 
+    def encode_prompts(self, prompts: Sequence[Any]) -> list[list[int]]:
+        """The ids of each prompt: a string or, for a chat model's tokenizer, a list of messages."""
+        for prompt in prompts:
+            if not isinstance(prompt, str):
+                raise InputError(f"A prompt is a string, not {prompt!r:.60}. Messages need a chat model's tokenizer.")
+        return self.encode_all(prompts)
+
+    def is_end(self, ids: Any) -> Any:
+        """True at each of a tensor's or an array's ids that ends a text."""
+        ends = ids == self.eos_id
+        for other in self.other_end_ids:
+            ends = ends | (ids == other)
+        return ends
+
     def warn_of_unknown(self, texts: Iterable[str]) -> None:  # noqa: B027
         """Name any words that a policy could not read in these prompts or sources."""
 
     @abstractmethod
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, up to the first end token and without padding."""
+
+    def decode_prompt(self, ids: Sequence[int]) -> str:
+        """The text of ids that begin with a prompt, which may hold end tokens of its own."""
+        return self.decode(ids)
 
     def decode_all(self, ids: np.ndarray) -> list[str]:
         """The texts of (B, T) ids, in which only padding follows an end token."""

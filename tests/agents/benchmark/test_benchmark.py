@@ -76,6 +76,7 @@ def test_results_have_students_interval_and_no_spreadsheet_formula(tmp_path):
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.filterwarnings("ignore:The reward has been 1")
 def test_training_beats_the_untrained_policy(small):
     benchmark = replace(small, agents="reinforce,ppo", rewards=("length(3)",), tokens=6000, episodes=128)
     _, pretrained, *trained = summarize(replace(benchmark, learning_rates=(3e-3,), kl=0.0).trials())

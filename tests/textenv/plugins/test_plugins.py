@@ -64,7 +64,8 @@ def test_a_plain_function_gets_trls_keywords():
     env.reset(options={"prompt": "a"})
     env.step(4)
     assert env.step(1)[4]["reward_terms"] == {"spy": 0.0}
-    assert seen == {"completions": ["b"], "prompts": ["a"], "texts": ["a b"], "completion_ids": [[4, 1]]}
+    assert {"trainer_state", "log_metric", "log_extra"} <= seen.keys()
+    assert seen == seen | {"completions": ["b"], "prompts": ["a"], "texts": ["a b"], "completion_ids": [[4, 1]]}
 
 
 @pytest.mark.parametrize("result", [[float("nan")], [float("inf")], [1, 2], 1.0, ["a"], torch.ones(1, 1), None])

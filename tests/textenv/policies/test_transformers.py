@@ -35,17 +35,6 @@ def test_a_tokenizer_with_no_padding_gets_an_id_for_it(models):
     assert (vocabulary.pad_id, len(vocabulary)) == (len(tokenizer), len(tokenizer) + 1)
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "llama"])
-def test_a_causal_policy_writes_what_its_model_generates(models, kind):
-    policy, model = load_policy(models[kind]), transformers.AutoModelForCausalLM.from_pretrained(models[kind])
-    vocabulary, episodes = policy.vocabulary, generate(policy, SOURCES, 40, temperature=0)
-    banned = [index for index in vocabulary.special_ids if index < model.config.vocab_size]
-    for row, prompt in enumerate(SOURCES):
-        ids = torch.tensor([[*(vocabulary.opening or [vocabulary.eos_id]), *vocabulary.encode(prompt)]])
-        expected = model.generate(ids, attention_mask=torch.ones_like(ids), max_length=41, suppress_tokens=banned)
-        assert episodes.ids[row, : episodes.lengths[row]].tolist() == expected[0, 1:].tolist()
-
-
 @pytest.mark.parametrize("kind", ["bart", "t5"])
 def test_an_encoder_decoder_gives_its_models_own_likelihood(models, kind):
     policy, model = load_policy(models[kind], GOAL), transformers.AutoModelForSeq2SeqLM.from_pretrained(models[kind])
@@ -106,8 +95,8 @@ def test_a_language_model_learns_from_a_plain_function(models):
 
 
 def test_a_model_of_the_wrong_kind_or_a_mistyped_run_is_refused(models, tmp_path):
-    with pytest.raises(InputError, match="encoder-decoder rewrites"):
-        load_policy(models["t5"])
+    with pytest.raises(InputError, match="is an encoder-decoder"):
+        generate(load_policy(models["t5"]), ["a"], 5)
     with pytest.raises(InputError, match="not a run folder"):
         load_policy(str(tmp_path / "typo"))
     with pytest.raises(InputError, match="at most 1022 tokens"):

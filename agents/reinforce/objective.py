@@ -1,0 +1,127 @@
+"""From a scored batch to the losses of its gradient steps."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from textenv.agents.reinforce import advantages
+from textenv.agents.reinforce.loss import clipped_loss, kl_loss, policy_gradient_loss
+from textenv.agents.reinforce.scale import ReturnScale
+from textenv.agents.reinforce.settings import ReinforceSettings
+from textenv.agents.rollouts import Rollout
+from textenv.backend import distributed
+from textenv.policies import Policy
+
+_GRPO_EPSILON = 1e-4
+
+
+class Objective:
+    """One rollout's policy-gradient loss, for any number of epochs.
+
+    The KL penalty is an undiscounted reward, which gives the gradient of the KL between whole texts; in GRPO it is a
+    term of the loss instead. The entropy bonus counts for its own token alone, as in A2C: carried back, it would pay
+    for generating on and on.
+
+    Args:
+        reference: The policy that the KL penalty is from, if there is one.
+        scale: The running scale of the returns, which this batch's are added to.
+        greedy: For the self-critical baseline, the greedy rollout on the same prompts.
+
+    Attributes:
+        terms: Each reward term's (B,) totals.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        reference: Any,
+        settings: ReinforceSettings,
+        scale: ReturnScale,
+        rollout: Rollout,
+        greedy: Rollout | None = None,
+    ) -> None:
+        self._policy, self._settings, self._rollout, self._greedy = policy, settings, rollout, greedy
+        self._episodes = episodes = rollout.episodes.trimmed()
+        size, self._grpo = settings.micro_batch_size or len(episodes), settings.baseline == "group"
+        self._parts = [slice(first, first + size) for first in range(0, len(episodes), size)]
+        self._rewards = advantages.imputed_rewards(rollout)
+        self.terms = {name: each.sum(1) for name, each in self._rewards.items()}
+        self._totals, self._groups = (
+            torch.stack(list(self.terms.values())).sum(0),
+            advantages.shared_groups(rollout.episodes),
+        )
+        totals, scored = distributed.concatenated(self._totals), distributed.concatenated(rollout.scored)
+        self._spreads = advantages.own_share(advantages.group_std(totals, self._groups, scored))
+        self._scale = scale.update(totals[scored]) if settings.normalize and not self._grpo else 1.0
+        tokens = episodes.written.sum(1).float()
+        mean = distributed.mean(tokens.mean()) if self._grpo else 1.0
+        self._divisors = tokens if settings.length_normalized else torch.ones_like(tokens) * mean
+        self._reference = reference and self._fixed_log_probs(reference)
+        self._old = torch.zeros_like(episodes.ids, dtype=torch.float32)
+        self._advantages: Tensor | None = None
+
+    def losses(self, epoch: int) -> Iterator[Tensor]:
+        """A loss for each micro-batch. Their sum is the batch's. Each is computed only once it is asked for."""
+        settings, count = self._settings, len(self._episodes)
+        if not epoch and len(self._parts) > 1:  # A baseline needs every return before the first backward pass.
+            in_returns = settings.entropy or (self._reference is not None and not self._grpo)
+            self._advantages = self._estimate(self._fixed_log_probs(self._policy) if in_returns else self._old)
+        for rows in self._parts:
+            log_probs, divisors = self._log_probs(self._policy, rows), self._divisors[rows]
+            if not epoch:
+                self._old[rows] = log_probs.detach()
+            if self._advantages is None:
+                self._advantages = self._estimate(self._old)
+            if epoch:
+                loss = clipped_loss(log_probs - self._old[rows], self._advantages[rows], divisors, settings.clip_range)
+            else:
+                loss = policy_gradient_loss(log_probs, self._advantages[rows], divisors)
+            if self._grpo and self._reference is not None:
+                loss = loss + (settings.kl or 0) * kl_loss(
+                    log_probs, self._old[rows].clone(), self._reference[rows], divisors
+                )
+            yield loss * (len(log_probs) / count)
+
+    def metrics(self) -> dict[str, Tensor]:
+        """What to log of the batch, once the first epoch is over. Each is to be averaged."""
+        episodes, totals = self._episodes, self._totals
+        metrics = {"reward": totals, **{f"reward/{name}": each for name, each in self.terms.items()}}
+        metrics |= {"reward_std": totals.std(correction=0), "frac_reward_zero_std": self._spreads == 0}
+        if not self._grpo:
+            metrics["reward_scale"] = totals.new_full((), self._scale)
+        metrics |= {"length": episodes.text_lengths - episodes.prompt_lengths, "capped": self._rollout.episodes.capped}
+        metrics["entropy"] = -self._old.sum() / episodes.written.sum()
+        return metrics if self._reference is None else metrics | {"kl": (self._old - self._reference).sum(1)}
+
+    def _estimate(self, log_probs: Tensor) -> Tensor:
+        """(B, T) the advantages: each token's return, with the KL penalty and the entropy bonus, less its baseline."""
+        settings, rollout, episodes, seq_len = (
+            self._settings,
+            self._rollout,
+            self._episodes,
+            self._rollout.episodes.seq_len,
+        )
+        returns = advantages.returns_of(self._rewards, rollout.discounts)[:, : episodes.seq_len] / self._scale
+        if self._grpo and settings.normalize:
+            returns = returns * (self._spreads > 0)[:, None] / (self._spreads[:, None] + _GRPO_EPSILON)
+        returns = returns - settings.entropy * log_probs
+        if self._reference is not None and not self._grpo:
+            returns -= (settings.kl or 0) * advantages.discounted(log_probs - self._reference, 1)
+        if greedy := self._greedy:
+            greedy_returns = advantages.returns_of(advantages.imputed_rewards(greedy), greedy.discounts)
+            expected = advantages.held(greedy_returns, greedy.episodes.lengths, seq_len) / self._scale
+        else:
+            expected = advantages.baselines(settings.baseline, returns, episodes.lengths, self._groups, seq_len)
+        return (returns - expected[..., : episodes.seq_len]) * (episodes.written & rollout.scored[:, None])
+
+    def _log_probs(self, policy: Any, rows: slice) -> Tensor:
+        rollout = self._rollout
+        return policy.log_probs(
+            self._episodes[rows], rollout.latent[rows], rollout.actions[rows], self._settings.temperature
+        )
+
+    @torch.no_grad()
+    def _fixed_log_probs(self, policy: Any) -> Tensor:
+        return torch.cat([self._log_probs(policy, rows) for rows in self._parts])

@@ -3,6 +3,7 @@
 from textenv.agents.control.controller import GuiderMPC
 from textenv.agents.control.planning import MpcSettings
 from textenv.agents.recipes.difficulty import DifficultySettings, train_difficulty
+from textenv.agents.recipes.finetune import FinetuneSettings, train_finetune
 from textenv.agents.recipes.generate import PRESETS, GenerateSettings, train_generate
 from textenv.agents.recipes.mle import MleSettings
 from textenv.agents.recipes.simplify import SIMPLIFY_PRESETS, SimplifySettings, train_simplify
@@ -14,6 +15,7 @@ __all__ = [
     "SIMPLIFY_PRESETS",
     "TRANSFER_PRESETS",
     "DifficultySettings",
+    "FinetuneSettings",
     "GenerateSettings",
     "GuiderMPC",
     "MleSettings",
@@ -24,6 +26,7 @@ __all__ = [
     "TransferSettings",
     "Update",
     "train_difficulty",
+    "train_finetune",
     "train_generate",
     "train_simplify",
     "train_transfer",

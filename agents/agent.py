@@ -52,6 +52,13 @@ class Agent:
         self._generator = torch.Generator(self.device).manual_seed(derive_seed(seed, "acting"))
         self.forget()
 
+    @staticmethod
+    def of_run(run: Run, weights: str = "policy", seed: int = 0, device: str | torch.device = "auto") -> "Agent":
+        """An agent that generates with these of the run's weights, under its limits."""
+        agent = Agent(run.policy(weights), run.max_length, seed, device)
+        agent.run = run
+        return agent
+
     @cached_property
     def task(self) -> Task:
         """The env's or, with no env, that of the run or the policy."""

@@ -41,6 +41,7 @@ _ROWS = {
     "unchanged": ("Unchanged", ".1%"),
     "length_ratio": ("Length over source's", ".2f"),
     "length": ("Mean length", ".1f"),
+    "capped": ("Cut off at the limit", ".1%"),
     "copies": ("Copies", ".1%"),
     "near_copies": ("Near-copies", ".1%"),
     "perplexity": ("Perplexity", ".1f"),
@@ -98,7 +99,7 @@ class TrainingDisplay:
         self._tasks: dict[str, progress.TaskID] = {}
         self._metrics: dict[str, float] = {}
         self._samples: Sequence[str] = ()
-        self._sampled_at = 0.0
+        self._next_sample = 0.0
         self._status = ""
 
     @contextmanager
@@ -136,8 +137,9 @@ class TrainingDisplay:
             self._metrics = {}
         self._bars.update(self._tasks[now.phase], completed=now.step)
         self._metrics = self._metrics | now.metrics
-        if time.monotonic() - self._sampled_at > _SECONDS_BETWEEN_SAMPLES:
-            self._samples, self._sampled_at = now.sample(4), time.monotonic()
+        if (began := time.monotonic()) > self._next_sample:  # Samples take at most a twentieth of the time.
+            self._samples = now.sample(4)
+            self._next_sample = began + max(_SECONDS_BETWEEN_SAMPLES, 20 * (time.monotonic() - began))
 
     def __rich__(self) -> Group:
         stage = [Text(self._status)] if self._status and self._console.is_terminal else []

@@ -54,7 +54,8 @@ def sample(command: Sample) -> None:
     )
     require(rewrites or not command.source, "This run writes from nothing. Give it a --prompt, and no --source.")
     lines = read_lines(command.input, keep_blank=True) if command.input else [command.source or command.prompt]
-    for number, row in enumerate(run.vocabulary.encode_all(lines) if command.input else (), start=1):
+    any_length = run.record.get("env", {}).get("max_new_tokens")
+    for number, row in enumerate(run.vocabulary.encode_all(lines) if command.input and not any_length else (), start=1):
         require(
             len(row) < run.max_length,
             f"{command.input}, line {number}, has {len(row)} tokens, and this run takes {run.max_length - 1}. "

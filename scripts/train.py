@@ -15,6 +15,7 @@ from textenv.backend.devices import resolve_device
 from textenv.backend.precision import Precision
 from textenv.data import GRAMMAR, Corpus, load_corpus, load_levels, load_pairs, load_styles
 from textenv.data.corpus import spread
+from textenv.data.prompts import load_prompts
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.metrics import level_errors
@@ -137,6 +138,28 @@ class Transfer(WithPresets):
         return agents.train_transfer(self.out, corpus := load_styles(data), self.settings, **keywords), corpus
 
 
+@dataclass(frozen=True, kw_only=True)
+class Finetune(Train):
+    """Fine-tune a Hugging Face model on prompts and a reward, with LoRA and GRPO by default."""
+
+    presets = {"stable": agents.FinetuneSettings()}  # noqa: RUF012
+    data: Annotated[tuple[str, ...], tyro.conf.arg(name="prompts", metavar="PATH")] = ()
+    """A file with a prompt on each line; a table with a prompt column and any others; or a folder of splits."""
+    settings: Annotated[agents.FinetuneSettings, Unprefixed] = field(default_factory=agents.FinetuneSettings)
+
+    def train(self, data: str, **keywords: Any) -> tuple[Run, Corpus]:
+        require(len(self.data) == 1, "Give one file or folder as --prompts.")
+        return agents.train_finetune(self.out, corpus := load_prompts(data), self.settings, **keywords), corpus
+
+    def summarize(self, run: Run, corpus: Corpus) -> None:
+        rows = spread(corpus.validation or corpus.train, _SAMPLES_SHOWN)
+        replies = Agent.of_run(run, device=self.device).generate(prompt=rows, temperature=0)
+        for prompt, reply in zip((row["prompt"] for row in rows), replies, strict=True):
+            asked = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+            print(asked, f"  → {reply.removeprefix(asked)}", sep="\n")
+        notify(f"The run is in {run.path}. Next: textenv evaluate {run.path}")
+
+
 def main(arguments: Sequence[str]) -> None:
     command = _parsed(arguments)
     require(len(command.data) < 2 or not isinstance(command, Generate), "Give one --data to train a generator.")
@@ -155,7 +178,9 @@ def main(arguments: Sequence[str]) -> None:
 
 def _parsed(arguments: Sequence[str]) -> Train:
     """The first pass finds the preset or the run. The second lays the other flags over its settings."""
-    recipes: dict[str, Any] = {recipe.__name__.lower(): recipe for recipe in (Generate, Difficulty, Simplify, Transfer)}
+    recipes: dict[str, Any] = {
+        recipe.__name__.lower(): recipe for recipe in (Generate, Finetune, Difficulty, Simplify, Transfer)
+    }
     if not arguments or arguments[0] not in recipes:
         tyro.extras.subcommand_cli_from_dict(dict(recipes), prog="textenv train", args=arguments)  # It lists them.
     recipe = recipes[arguments[0]]

@@ -30,7 +30,7 @@ class Writer:
     """On CUDA, replay an LSTM's decoding and planning as CUDA graphs."""
 
     def agent(self, run: Run, seed: int) -> Agent:
-        agent = Agent(run.policy("pretrained" if self.before_rl else "policy"), run.max_length, seed, self.device)
+        agent = Agent.of_run(run, "pretrained" if self.before_rl else "policy", seed, self.device)
         agent.policy.graphs = self.graphs
         return self.steered(agent, run) if self.mpc else agent
 

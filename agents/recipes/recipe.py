@@ -68,10 +68,15 @@ class Recipe:
                 run.save(name, network)
             self._task(tokenizer=run, **self._keywords | keywords).reward.score(real)
 
-    def open(self, shown: Episodes | None = None) -> None:
-        """Create or resume `run`. Progress reports show greedy completions of `shown`, or else samples."""
+    def open(self, shown: Episodes | None = None, **record: Any) -> None:
+        """Create or resume `run`. Progress reports show greedy completions of `shown`, or else samples.
+
+        `record` is added to the run's.
+        """
         training, policy = self.training, self.policy
         self.run = training.open(self.settings, self.corpus, policy, self.vocabulary, self.max_length)
+        if record:
+            self.run.amend(**record)
         if policy.goal and not all(distributed.gathered(self.run.has("goal"))):
             self.run.save("goal", policy.goal)
         agent = Agent(policy, self.max_length, self.settings.seed, training.device, training.precision)
@@ -111,12 +116,12 @@ class Recipe:
 
         def update(step: int) -> Metrics:
             agent.scale_learning_rate(1 if step < decay_after else 0.25)
-            return agent.update().figures
+            return agent.update(self.settings.rl_steps).figures
 
         def validate() -> Metrics:
             scores = reward.score(self.greedy(validation))
             terms = {f"validation_reward/{name}": total.mean().item() for name, total in scores.terms.items()}
-            return {"validation_reward": scores.total.mean().item(), **terms}
+            return {"validation_reward": (scores.total.sum() / scores.scored.sum().clamp(min=1)).item(), **terms}
 
         best = BestWeights(self.policy, "validation_reward", validate, highest=True)
         steps, spacing = self.settings.rl_steps, 0.25 if self.policy.pretrained else 1

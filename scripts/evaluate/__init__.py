@@ -59,10 +59,10 @@ def _stages(command: Evaluate) -> Iterator[tuple[str, Agent]]:
     else:
         stages[str(run.path)] = run, "policy"
     for name, (folder, weights) in stages.items():
-        notify(f"Rewriting: {name}")
-        yield name, (agent := Agent(folder.policy(weights), folder.max_length, command.seed, command.device))
+        notify(f"Generating: {name}")
+        yield name, (agent := Agent.of_run(folder, weights, command.seed, command.device))
     if command.mpc:
-        notify("Rewriting: Controller")
+        notify("Generating: Controller")
         yield "Controller", command.steered(agent, run)
 
 

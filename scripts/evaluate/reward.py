@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from textenv.agents import GenerateSettings, SimplifySettings, TransferSettings
+from textenv.agents import FinetuneSettings, GenerateSettings, SimplifySettings, TransferSettings
 from textenv.data import GRAMMAR
 from textenv.episodes import Episodes
 from textenv.errors import InputError
@@ -35,6 +35,8 @@ def reported_reward(
 def _trained_expression(run: Run) -> str | None:
     if run.recipe == GenerateSettings.recipe:
         return GenerateSettings.of(run).reward_expression()
+    if run.recipe == FinetuneSettings.recipe:
+        return FinetuneSettings.of(run).reward
     for settings in (SimplifySettings, TransferSettings):
         if run.recipe == settings.recipe:
             return settings.of(run).reward_expression(offline=run.source == GRAMMAR)

@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -48,7 +49,7 @@ class Sums:
 
     trainer: tyro.conf.Positional[Literal["textenv", "trl"]]
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    steps: int = 100
+    steps: int = 30
     learning_rate: float = 3e-4
     kl: float = 0.04
     precision: Literal["float32", "bfloat16"] = "bfloat16"
@@ -69,8 +70,8 @@ class Sums:
 
         with TemporaryDirectory() as folder:
             export = (self._ours if self.trainer == "textenv" else self._theirs)(correct, folder)
-            seconds = median(later - earlier for (earlier, _), (later, _) in zip(calls, calls[1:], strict=False))
-            print(f"{seconds:.2f} s an update; peak memory {peak_bytes(resolve_device('auto')) / 1e9:.2f} GB")
+            seconds = median(later - earlier for (earlier, _), (later, _) in pairwise(calls))
+            print(f"{seconds:.2f} s an update; peak memory {(peak_bytes(resolve_device('auto')) or 0) / 1e9:.2f} GB")
             if self.split != "none":
                 export()
                 for name, model in {"Before": self.model, "After": folder}.items():
@@ -132,7 +133,9 @@ class Sums:
             seed=self.seed,
         )
         adapter = peft.LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear", task_type="CAUSAL_LM")
-        trainer = trl.GRPOTrainer(self.model, reward, settings, datasets.Dataset.from_list(TRAIN), peft_config=adapter)
+        trainer: Any = trl.GRPOTrainer(
+            self.model, reward, settings, datasets.Dataset.from_list(TRAIN), peft_config=adapter
+        )
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
 

@@ -1,4 +1,4 @@
-"""What test_distributed.py starts under torchrun: `in_two_processes.py RUN MODEL FOLDER`."""
+"""What test_distributed.py starts under torchrun: `in_two_processes.py RUN MODEL FOLDER CHAT_MODEL`."""
 
 import sys
 from pathlib import Path
@@ -36,7 +36,7 @@ def gradients(run):
     return agent.policy.output.weight.grad, policy.output.weight.grad
 
 
-def train_everything(model, folder):
+def train_everything(model, chat_model, folder):
     """The last batch of each pass has one sentence, so one process has none."""
     mle, rl = agents.MleSettings(steps=5, batch_size=4), agents.ReinforceSettings(batch_size=4)
     brief, styles = {"width": 8, "mle": mle, "rl": rl, "rl_steps": 2}, Corpus(load_styles("grammar").train[:40])
@@ -48,6 +48,9 @@ def train_everything(model, folder):
     )
     simplify = agents.SimplifySettings(model="transformer", reward="difficulty", relabel=True, **brief)
     agents.train_simplify(folder / "simplify", load_pairs("grammar").train[:9], simplify, estimator=estimator)
+    grpo = agents.ReinforceSettings(batch_size=8, samples_per_prompt=4, baseline="group", micro_batch_size=3, epochs=2)
+    finetune = agents.FinetuneSettings(model=chat_model, reward="chrf", max_new_tokens=3, rl_steps=2, rl=grpo)
+    agents.train_finetune(folder / "finetune", [{"prompt": e.text, "answer": "the"} for e in styles.train], finetune)
     transfer = agents.TransferSettings(model="guided-lstm", reward="style", soft_argmax_steps=3, **brief)
     agents.train_transfer(folder / "transfer", styles, transfer)
 
@@ -70,5 +73,5 @@ if __name__ == "__main__":
     distributed.join(torch.device("cpu"))
     torch.save(gradients(run), folder / f"gradients {distributed.rank()}")
     weights = record_saved_weights()
-    train_everything(model, folder)
+    train_everything(model, sys.argv[4], folder)
     torch.save(weights, folder / f"weights {distributed.rank()}")

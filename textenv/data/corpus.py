@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Example(NamedTuple):
     style: str = ""
 
 
-Item = TypeVar("Item", str, Example)
+Item = TypeVar("Item", str, Example, dict[str, Any])
 Value = TypeVar("Value")
 
 
@@ -51,7 +51,7 @@ class Corpus(Generic[Item]):
         A sentence's split depends on its letters and digits alone. So repeats never straddle two splits, and adding or
         reordering lines moves no other line. Pairs that share a sentence stay together.
         """
-        if (self.validation and self.test) or len(set(self.train)) < _SMALLEST_TO_SPLIT:
+        if (self.validation and self.test) or len(set(map(_identity, self.train))) < _SMALLEST_TO_SPLIT:
             return self
         train: list[Item] = []
         validation, test = list(self.validation), list(self.test)
@@ -86,7 +86,7 @@ def _groups(items: Sequence[object]) -> list[int]:
     """A hash for each item. Pairs that are linked through their sentences all get the lowest of their hashes."""
     examples = [item for item in items if isinstance(item, Example)]
     if not examples:
-        return [_hash(str(item)) for item in items]
+        return [_hash(str(_identity(item))) for item in items]
     from scipy.sparse import coo_array, csgraph
 
     hashes, ends = np.unique([(_hash(e.text), _hash(e.source or e.text)) for e in examples], return_inverse=True)
@@ -94,6 +94,11 @@ def _groups(items: Sequence[object]) -> list[int]:
     links = coo_array((np.ones(len(texts)), (texts, sources)), shape=(len(hashes), len(hashes)))
     _, components = csgraph.connected_components(links, directed=False)
     return hashes[np.unique(components, return_index=True)[1]][components[texts]].tolist()
+
+
+def _identity(item: object) -> object:
+    """Rows with one prompt count as the same, whatever their other columns."""
+    return str(item["prompt"]) if isinstance(item, dict) else item
 
 
 def _hash(text: str) -> int:

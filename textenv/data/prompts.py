@@ -8,12 +8,19 @@ from typing import Any
 import numpy as np
 
 from textenv.data.columns import find_columns
+from textenv.data.corpus import Corpus
 from textenv.data.frames import as_rows, is_table
+from textenv.data.loading import Data, load
 from textenv.data.table import Table
 from textenv.data.tables import File, read_lines, read_rows
 from textenv.errors import InputError, require
 
 Row = dict[str, Any]
+
+
+def load_prompts(data: Data) -> Corpus[Row]:
+    """Rows with a `prompt`, in three splits: from a file, a folder of them, or what `to_rows` takes."""
+    return load(data, {}, lambda file: load_rows(str(file), "prompt"), lambda items: to_rows(items, "prompt"))
 
 
 def load_rows(given: Any, column: str) -> list[Row]:

@@ -26,6 +26,7 @@ class GenerationTask(Task):
             as a list, a DataFrame, a `datasets.Dataset` or a file.
         max_new_tokens: The most tokens in a completion. With it, the default `max_length` fits the prompts.
         stop: Strings that end an episode.
+        chat: Put each string prompt to the model as a user's message.
         encoder_decoder: Whether prompts are an encoder's to read. The default is as the `tokenizer`'s model is.
     """
 
@@ -37,6 +38,7 @@ class GenerationTask(Task):
         prompts: Any = None,
         max_new_tokens: int | None = None,
         stop: str | Sequence[str] | None = None,
+        chat: bool | None = None,
         encoder_decoder: bool | None = None,
         **keywords: Any,
     ) -> None:
@@ -51,7 +53,8 @@ class GenerationTask(Task):
             isinstance(self.max_new_tokens, int) and 1 <= self.max_new_tokens < MAX_LENGTH
         )
         require(valid, f"max_new_tokens is from 1 to {MAX_LENGTH - 1}, not {max_new_tokens!r}.")
-        self.rows = [] if prompts is None else load_rows(prompts, "prompt")
+        self.chat = saved.get("chat", False) if chat is None else chat
+        self.rows = [] if prompts is None else self._as_asked(load_rows(prompts, "prompt"))
         super().__init__(**keywords)
         stop = saved.get("stop") if stop is None else stop
         self.stop = StopStrings(self.vocabulary, stop) if stop else None
@@ -64,8 +67,8 @@ class GenerationTask(Task):
         return "guider" if hasattr(policy, "guider") else "discriminator"
 
     def saved_keywords(self) -> dict[str, Any]:
-        stop = self.stop and self.stop.strings
-        return {"max_new_tokens": self.max_new_tokens, "stop": stop, "encoder_decoder": self.encoder_decoder}
+        keywords = {name: getattr(self, name) for name in ("max_new_tokens", "chat", "encoder_decoder")}
+        return keywords | {"stop": self.stop and self.stop.strings}
 
     def default_length(self) -> int:
         """With `max_new_tokens`, there is room for a prompt a quarter longer than any so far."""
@@ -83,7 +86,7 @@ class GenerationTask(Task):
         return max(needed, min(self._length_for(int(1.25 * longest)), MAX_LENGTH), usual * (not self.rows))
 
     def pose(self, examples: Any, target: Any = None, *, fit: bool = False) -> Episodes:
-        rows, new = to_rows(examples, "prompt"), self.max_new_tokens
+        rows, new = self._as_asked(to_rows(examples, "prompt")), self.max_new_tokens
         prompts, length = [row["prompt"] for row in rows], self.max_length
         if new and fit:
             length = checked_length(self._length_for(self._longest(rows)))
@@ -115,6 +118,12 @@ class GenerationTask(Task):
             not self.encoder_decoder, "An encoder-decoder has no real episodes here, so it takes no `mle` or `ramp`."
         )
         return super().real()
+
+    def _as_asked(self, rows: list[Row]) -> list[Row]:
+        def message(row: Row) -> Row:
+            return row | {"prompt": [{"role": "user", "content": row["prompt"]}]}
+
+        return [message(row) if self.chat and isinstance(row["prompt"], str) else row for row in rows]
 
     def _limited(self, starts: Episodes) -> Episodes:
         if not self.max_new_tokens and not self.stop:

@@ -9,9 +9,9 @@ import torch
 from textenv.runs import Run
 
 
-def test_two_processes_take_the_update_of_one_and_train_every_recipe(run, models, tmp_path):
+def test_two_processes_take_the_update_of_one_and_train_every_recipe(run, models, chat_model, tmp_path):
     """They talk on the loopback interface."""
-    command = [in_two_processes.__file__, run.path, models["bert"], tmp_path]
+    command = [in_two_processes.__file__, run.path, models["bert"], tmp_path, chat_model]
     settings = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
@@ -25,12 +25,13 @@ def test_two_processes_take_the_update_of_one_and_train_every_recipe(run, models
         "generate/policy",
         "generate/discriminator",
         "difficulty/estimator",
+        "finetune/policy",
         "simplify/policy",
         "transfer/policy",
     }
     assert trained <= first.keys()
     torch.testing.assert_close(first, second, atol=0, rtol=0, equal_nan=True)
-    for recipe in ("generate", "difficulty", "simplify", "transfer"):
+    for recipe in ("generate", "finetune", "difficulty", "simplify", "transfer"):
         lines = [json.loads(line) for line in (tmp_path / recipe / "metrics.jsonl").read_text().splitlines()]
         assert Run(tmp_path / recipe).record["processes"] == 2
         assert len(lines) == len({(line["phase"], line["step"]) for line in lines}) > 0

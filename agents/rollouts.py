@@ -12,6 +12,7 @@ from torch import Tensor
 from textenv.agents.actor import Actor
 from textenv.envs.wrappers import AnyEnv, is_bare, numpy_outputs, reward_changers, running_episodes, tasks_of
 from textenv.episodes import Episodes
+from textenv.plugins.terms import Term
 from textenv.policies import Policy
 from textenv.policies.decoding import decode
 from textenv.tasks.base import Task
@@ -28,6 +29,7 @@ class Rollout:
         credits: By term, (B, T) what each token earned.
         discounts: By term, its discount.
         missing: By term, (B,) true where a reward function returned None.
+        log_prob_terms: The terms that count the policy's own log-probability, each with its key in `term_rewards`.
     """
 
     episodes: Episodes
@@ -36,6 +38,7 @@ class Rollout:
     term_rewards: dict[str, Tensor]
     discounts: dict[str, float]
     missing: dict[str, Tensor] = field(default_factory=dict)
+    log_prob_terms: Sequence[tuple[str, Term]] = ()
 
     @property
     def scored(self) -> Tensor:
@@ -91,13 +94,22 @@ class Collector:
     def _scored(self, episodes: Episodes, actions: Tensor, latent: Tensor, paid: Tensor | None = None) -> Rollout:
         """The reward's terms, each with its discount. If a wrapper may change rewards, what was paid is the term."""
         scores = self.task.reward.score(episodes.to(self.task.device))
+        own = [(name, term) for name, term in self.task.reward.terms.items() if term.log_prob_weight]
         if paid is not None and self._changes_rewards:
             missing = {"wrapped": ~scores.scored.to(paid.device)}
-            return Rollout(episodes, actions, latent, {"wrapped": paid}, {"wrapped": 1.0}, missing)
+            return Rollout(
+                episodes,
+                actions,
+                latent,
+                {"wrapped": paid},
+                {"wrapped": 1.0},
+                missing,
+                [("wrapped", term) for _, term in own],
+            )
         term_rewards, missing = (
             {n: t.to(episodes.device) for n, t in d.items()} for d in (scores.term_rewards, scores.missing)
         )
-        return Rollout(episodes, actions, latent, term_rewards, scores.discounts, missing)
+        return Rollout(episodes, actions, latent, term_rewards, scores.discounts, missing, own)
 
     def _play(
         self, policy: Policy, seeds: Any, temperature: float, to_numpy: Callable[[Any], Any]
@@ -128,6 +140,6 @@ class Collector:
 
 def update_rewards(tasks: Sequence[Task], episodes: Episodes) -> dict[str, float]:
     """Let each plug-in learn from `episodes`, once however many envs share it, and return what they log."""
-    plugins = dict.fromkeys(plugin for task in tasks for plugin in task.reward.plugins)
+    plugins = dict.fromkeys(plugin for task in tasks for plugin in task.reward.unwrapped_plugins)
     episodes = episodes.to(tasks[0].device)
     return {f"{plugin.name}/{name}": value for plugin in plugins for name, value in plugin.update(episodes).items()}

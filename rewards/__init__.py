@@ -1,7 +1,17 @@
 """The built-in reward plug-ins, and the classes to write your own from."""
 
 from textenv.episodes import Episodes
-from textenv.plugins import Chunk, DenseReward, Reward, RewardLike, TerminalReward, as_reward, parse_reward
+from textenv.plugins import (
+    Chunk,
+    DenseReward,
+    Reward,
+    RewardLike,
+    TerminalReward,
+    as_reward,
+    densify,
+    parse_reward,
+    per_token,
+)
 from textenv.rewards.bleu import Bleu
 from textenv.rewards.chrf import Chrf
 from textenv.rewards.classifier import Classifier
@@ -17,6 +27,7 @@ from textenv.rewards.repetition import Repetition
 from textenv.rewards.rouge import Rouge
 from textenv.rewards.sari import Sari
 from textenv.rewards.style import Style
+from textenv.rewards.teacher import Teacher
 from textenv.rewards.validity import Validity
 from textenv.states import State
 
@@ -42,8 +53,11 @@ __all__ = [
     "Sari",
     "State",
     "Style",
+    "Teacher",
     "TerminalReward",
     "Validity",
     "as_reward",
+    "densify",
     "parse_reward",
+    "per_token",
 ]

@@ -8,6 +8,7 @@ from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.networks import Guider
 from textenv.plugins import Chunk, DenseReward
+from textenv.plugins.base import checked_discount
 from textenv.policies import Policy
 from textenv.rewards.learned import Learned
 from textenv.runs import RunLike
@@ -32,9 +33,8 @@ class GuiderMatching(Learned, DenseReward):
         if not isinstance(guider := getattr(policy, "guider", None), Guider):
             raise InputError("This policy has no guider to reward with. Train one without --no-guider.")
         require(guider.typical.isfinite().all(), "This guider has not been trained. Pass a trained run.")
-        require(0 <= discount <= 1, f"The discount is from 0 to 1, not {discount}.")
         self.network, self.vocabulary = deepcopy(guider).to(policy.device), policy.vocabulary
-        self.centred, self.discount, self._goal = centred, discount, policy.goal
+        self.centred, self.discount, self._goal = centred, checked_discount(discount), policy.goal
         self.unsafe_in_product = "it is centred. Use centred=False, or add it." if centred else None
 
     def start(self, episodes: Episodes) -> State:

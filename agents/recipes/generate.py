@@ -139,7 +139,7 @@ def _pretrain_discriminator(recipe: Recipe, policy: LstmPolicy, settings: Genera
 def _reinforce(recipe: Recipe, validation: Episodes) -> None:
     """Train with REINFORCE, and keep a moving average of the weights, validated by its likelihood."""
     policy, (agent, reward) = recipe.policy, recipe.make_agent()
-    adversaries = [plugin for plugin in reward.plugins if isinstance(plugin, Discriminator)]
+    adversaries = [plugin for plugin in reward.unwrapped_plugins if isinstance(plugin, Discriminator)]
     average = AveragedModel(policy, recipe.training.device, avg_fn=_recent_average)
     parts: dict[str, Stateful] = {"policy": policy, "agent": agent, "average": average}
     parts |= {f"discriminator {number}": adversary for number, adversary in enumerate(adversaries)}

@@ -56,6 +56,15 @@ def imputed_rewards(rollout: Rollout) -> dict[str, Tensor]:
     return rollout.term_rewards | {n: imputed(rollout.term_rewards[n], gaps[n], rollout.episodes) for n in gaps}
 
 
+def with_log_probs(rewards: Mapping[str, Tensor], rollout: Rollout, log_probs: Tensor) -> dict[str, Tensor]:
+    """Each term's (B, T) rewards, with the policy's own `log_probs` added to the terms that count them."""
+    rewards, episodes = dict(rewards), rollout.episodes
+    for name, term in rollout.log_prob_terms:
+        credited = log_probs if term.dense else episodes.last * log_probs.sum(1, keepdim=True)
+        rewards[name] = rewards[name] + term.log_prob_weight * credited
+    return rewards
+
+
 def baselines(kind: str, returns: Tensor, lengths: Tensor, groups: Tensor, seq_len: int) -> Tensor:
     """(B, seq_len) or (seq_len,) what each return is compared with. The episodes of every process count."""
     if kind == "none":

@@ -46,7 +46,7 @@ class Objective:
         self._episodes = episodes = rollout.episodes.trimmed()
         size, self._grpo = settings.micro_batch_size or len(episodes), settings.baseline == "group"
         self._parts = [slice(first, first + size) for first in range(0, len(episodes), size)]
-        self._rewards = advantages.imputed_rewards(rollout)
+        self._rewards = self._rewards_of(rollout)
         self.terms = {name: each.sum(1) for name, each in self._rewards.items()}
         self._totals, self._groups = (
             torch.stack(list(self.terms.values())).sum(0),
@@ -95,6 +95,14 @@ class Objective:
         metrics["entropy"] = -self._old.sum() / episodes.written.sum()
         return metrics if self._reference is None else metrics | {"kl": (self._old - self._reference).sum(1)}
 
+    @torch.no_grad()
+    def _rewards_of(self, rollout: Rollout) -> dict[str, Tensor]:
+        """Each term's (B, T) rewards, with any None imputed and the policy's own log-probability where it counts."""
+        rewards = advantages.imputed_rewards(rollout)
+        if not rollout.log_prob_terms:
+            return rewards
+        return advantages.with_log_probs(rewards, rollout, self._fixed_log_probs(self._policy, rollout))
+
     def _estimate(self, log_probs: Tensor) -> Tensor:
         """(B, T) the advantages: each token's return, with the KL penalty and the entropy bonus, less its baseline."""
         settings, rollout, episodes, seq_len = (
@@ -110,18 +118,16 @@ class Objective:
         if self._reference is not None and not self._grpo:
             returns -= (settings.kl or 0) * advantages.discounted(log_probs - self._reference, 1)
         if greedy := self._greedy:
-            greedy_returns = advantages.returns_of(advantages.imputed_rewards(greedy), greedy.discounts)
+            greedy_returns = advantages.returns_of(self._rewards_of(greedy), greedy.discounts)
             expected = advantages.held(greedy_returns, greedy.episodes.lengths, seq_len) / self._scale
         else:
             expected = advantages.baselines(settings.baseline, returns, episodes.lengths, self._groups, seq_len)
         return (returns - expected[..., : episodes.seq_len]) * (episodes.written & rollout.scored[:, None])
 
-    def _log_probs(self, policy: Any, rows: slice) -> Tensor:
-        rollout = self._rollout
-        return policy.log_probs(
-            self._episodes[rows], rollout.latent[rows], rollout.actions[rows], self._settings.temperature
-        )
+    def _log_probs(self, policy: Any, rows: slice, other: Rollout | None = None) -> Tensor:
+        rollout, episodes = (other, other.episodes) if other else (self._rollout, self._episodes)
+        return policy.log_probs(episodes[rows], rollout.latent[rows], rollout.actions[rows], self._settings.temperature)
 
     @torch.no_grad()
-    def _fixed_log_probs(self, policy: Any) -> Tensor:
-        return torch.cat([self._log_probs(policy, rows) for rows in self._parts])
+    def _fixed_log_probs(self, policy: Any, other: Rollout | None = None) -> Tensor:
+        return torch.cat([self._log_probs(policy, rows, other) for rows in self._parts])

@@ -24,6 +24,8 @@ from textenv.runs.loading import load_policy
 class KlAnchor(BaseCallback):
     """Adds `Reinforce`'s KL penalty and reward scaling to an on-policy agent's rewards. Logged returns are unchanged.
 
+    It also adds the agent's own log-probability to any term that counts it, as `Teacher` does.
+
     Args:
         reference: The policy to stay close to.
         kl: The weight of the KL penalty.
@@ -34,16 +36,19 @@ class KlAnchor(BaseCallback):
         super().__init__()
         self._actor, self._kl = Actor(deepcopy(load_policy(reference)).eval()), kl
         self._scale, self._divisor = ReturnScale() if normalize else None, 1.0
-        self._returns, self._mean_return = np.zeros(0), 0.0
+        self._returns, self._mean_return, self._log_prob_weight = np.zeros(0), 0.0, 0.0
 
     def _init_callback(self) -> None:
         require(isinstance(self.model, OnPolicyAlgorithm), "KlAnchor needs an on-policy agent, such as PPO or A2C.")
         self._actor.policy.to(self.model.device)
+        self._log_prob_weight = self.training_env.get_attr("log_prob_weight", 0)[0]
         if len(self._returns) != self.training_env.num_envs:
             self._returns = np.zeros(self.training_env.num_envs)
 
     def _on_step(self) -> bool:
         rewards, dones = self.locals["rewards"], self.locals["dones"]
+        if self._log_prob_weight:
+            rewards += self._log_prob_weight * self.locals["log_probs"].numpy(force=True)
         for row in np.flatnonzero(dones):  # An episode that the reward could not score gets the latest mean.
             if not self.locals["infos"][row].get("scored", True):
                 rewards[row] = self._mean_return

@@ -42,6 +42,7 @@ class TextVectorEnv(VectorEnv):
         self.vocabulary, self.render_mode = self.task.vocabulary, checked_render_mode(render_mode)
         self.num_envs, self.autoreset_mode = num_envs, AutoresetMode(autoreset_mode)
         self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
+        self.log_prob_weight = self.task.reward.total_log_prob_weight
         self._core = Core(self.task, num_envs)
         self.single_action_space, self.single_observation_space = self._core.action_space, self._core.observation_space
         self.action_space = batch_space(self.single_action_space, num_envs)

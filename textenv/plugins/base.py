@@ -47,6 +47,12 @@ class Chunk:
         """The first `length` tokens."""
         return cls(episodes, episodes.ids[:, :length], episodes.positions[:, :length])
 
+    @property
+    def generated(self) -> Tensor:
+        """(B, L) true at the tokens that are neither prompt nor padding."""
+        episodes = self.episodes
+        return (self.positions >= episodes.prompt_lengths[:, None]) & (self.positions < episodes.lengths[:, None])
+
 
 class Reward(ABC):
     """A plug-in, or a composition of them: `a + b`, `a - b`, `0.5 * a` and `a * b` are all rewards."""
@@ -68,6 +74,16 @@ class Reward(ABC):
     def plugins(self) -> list["Plugin"]:
         """Each plug-in once, however many terms it is in."""
         return list(dict.fromkeys(cast(Plugin, factor) for term in self.expanded() for factor in term.factors))
+
+    @cached_property
+    def unwrapped_plugins(self) -> list["Plugin"]:
+        """The same, with any wrapper such as `densify` taken off. These are the plug-ins that may learn."""
+        return list(dict.fromkeys(part for plugin in self.plugins for part in plugin.parts))
+
+    @property
+    def total_log_prob_weight(self) -> float:
+        """What an agent multiplies its own log-probability of each token by, and adds to the env's reward."""
+        return sum(term.log_prob_weight for term in self.expanded())
 
     @torch.no_grad()
     def score(self, episodes: Episodes) -> Scores:
@@ -135,14 +151,19 @@ class Plugin(Reward):
     """What dense and terminal plug-ins share. A plug-in keeps no episode state, so envs can share one.
 
     Attributes:
+        dense: Whether it pays each token as that is generated.
+        credits_tokens: Whether it has a value for each token, even if only once the text has ended.
         name: Its key in `reward_terms` and in logs. The default is the class's name in lower case.
         discount: What our agents discount this plug-in's term by when they form returns.
+        log_prob_weight: Agents add this times their own log-probability of each token to the plug-in's value.
         unsafe_in_product: If bad text earns below zero, what to do instead of multiplying by this plug-in.
     """
 
     dense: ClassVar[bool]
+    credits_tokens: ClassVar[bool]
     name: str
     discount: float = 1.0
+    log_prob_weight: float = 0.0
     unsafe_in_product: str | None = None
 
     def __init_subclass__(cls) -> None:
@@ -161,7 +182,7 @@ class Plugin(Reward):
 
     @abstractmethod
     def values(self, episodes: Episodes) -> Tensor:
-        """Checked values for whole episodes: (B, T) if dense, (B, 1) if terminal."""
+        """Checked values for whole episodes: (B, T) if it `credits_tokens`, or else (B, 1)."""
 
     def request(self, episodes: Episodes) -> Callable[[], Tensor]:
         """Start whatever can run in the background. Returns a function that gives `values`."""
@@ -170,6 +191,11 @@ class Plugin(Reward):
     def sample_notes(self) -> Mapping[str, Sequence[Any]]:
         """Columns to log beside the texts of the latest batch."""
         return {}
+
+    @property
+    def parts(self) -> Sequence["Plugin"]:
+        """The plug-ins that it wraps, or else itself."""
+        return (self,)
 
     def expanded(self) -> tuple[Term, ...]:
         return (Term(1.0, (self,)),)
@@ -187,6 +213,11 @@ class Plugin(Reward):
         """Refuse values whose sum is `total`, if any is NaN or infinite."""
         if not math.isfinite(total):
             raise RewardError(f"The reward {self.name!r} returned NaN or infinity.")
+
+
+def checked_discount(discount: float) -> float:
+    require(isinstance(discount, Real) and 0 <= discount <= 1, f"The discount is from 0 to 1, not {discount}.")
+    return discount
 
 
 def _where(error: Exception) -> str:
@@ -207,7 +238,7 @@ def _shaped(output: Any, like: Tensor) -> Tensor:
 class TerminalReward(Plugin):
     """A value for each finished text. Implement `evaluate`."""
 
-    dense = False
+    dense = credits_tokens = False
 
     @abstractmethod
     def evaluate(self, episodes: Episodes) -> PerEpisode:
@@ -234,7 +265,7 @@ class TerminalReward(Plugin):
 class DenseReward(Plugin):
     """A value for each token. Implement `advance`, and `start` if it needs a state, which the env carries for it."""
 
-    dense = True
+    dense = credits_tokens = True
 
     def start(self, episodes: Episodes) -> State:
         """The state before any token, prompts included: tensors with a row for each episode."""
@@ -256,11 +287,10 @@ class DenseReward(Plugin):
     def shaped_advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
         """With 0 at prompts and padding. It leaves `check_finite`, a host synchronisation, to the caller."""
         episodes = chunk.episodes
-        counted = (chunk.positions >= episodes.prompt_lengths[:, None]) & (chunk.positions < episodes.lengths[:, None])
         with self._running_on(episodes):
             if not isinstance(result := self.advance(chunk, state), tuple):
                 raise ValueError("`advance` returns two things: the values, and the state.")
-            return torch.where(counted, _shaped(result[0], chunk.ids), 0.0), result[1]
+            return torch.where(chunk.generated, _shaped(result[0], chunk.ids), 0.0), result[1]
 
     def values(self, episodes: Episodes) -> Tensor:
         def compute(rows: Tensor, bucket: Episodes) -> Tensor:
@@ -270,12 +300,22 @@ class DenseReward(Plugin):
         return episodes.per_token(compute)
 
 
-class FunctionReward(TerminalReward):
-    """A plain or async function in TRL's convention, as a terminal plug-in."""
+class FunctionPlugin(Plugin):
+    """A plug-in that calls a plain or async function in TRL's convention, and passes on what that logs."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = RewardFunction(function)
+        self.function, self._function = function, RewardFunction(function)
         self.name = self._function.name
+
+    def update(self, episodes: Episodes) -> dict[str, float]:
+        return self._function.take_metrics()
+
+    def sample_notes(self) -> Mapping[str, Sequence[Any]]:
+        return self._function.extra_columns
+
+
+class FunctionReward(FunctionPlugin, TerminalReward):
+    """A function that returns a number for each text."""
 
     def evaluate(self, episodes: Episodes) -> PerEpisode:
         return self._function.start(episodes)()
@@ -283,12 +323,6 @@ class FunctionReward(TerminalReward):
     def request(self, episodes: Episodes) -> Callable[[], Tensor]:
         with self._running_on(episodes):
             return partial(self._checked, episodes, self._function.start(episodes))
-
-    def update(self, episodes: Episodes) -> dict[str, float]:
-        return self._function.take_metrics()
-
-    def sample_notes(self) -> Mapping[str, Sequence[Any]]:
-        return self._function.extra_columns
 
 
 def values_of(plugins: Sequence[Plugin], episodes: Episodes) -> dict[Plugin, Tensor]:

@@ -14,12 +14,15 @@ from typing import Any
 
 from textenv.errors import InputError, require
 from textenv.plugins.base import Reward, as_reward
+from textenv.plugins.densify import densify
 from textenv.plugins.functions import KEYWORDS
+from textenv.plugins.per_token import per_token
 
 GROUP = "textenv.rewards"
 MAX_EXPRESSION_CHARACTERS = 500
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_WRAPPERS: dict[str, Callable[..., Reward]] = {"per_token": per_token, "densify": densify}
 _STRING_OR_FILE = re.compile(r"""(?:(['"])([^'"]+\.py)\1|([\w.~/\\][\w.~/\\:-]*\.py)):(\w+)|"[^"]*"|'[^']*'""")
 _HINTS = {
     "run": " It needs a trained run: pass tokenizer=RUN.",
@@ -75,15 +78,14 @@ class _Parser:
                 return -self.visit(operand)
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](self.visit(left), self.visit(right))
+            case ast.Call(ast.Name(name), [inner], [] | [ast.keyword("discount")] as keywords) if name in _WRAPPERS:
+                return _WRAPPERS[name](self.visit(inner), **_literal_keywords(keywords))
+            case ast.Name(name) | ast.Call(ast.Name(name)) if name in _WRAPPERS:
+                raise InputError(f"{name} takes a reward, and a discount if any: {name}(my.py:f, discount=0).")
             case ast.Name(name):
                 return self._build(name, [], {})
             case ast.Call(ast.Name(name), arguments, keywords):
-                try:
-                    positional = [ast.literal_eval(argument) for argument in arguments]
-                    named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
-                except (ValueError, TypeError):
-                    raise SyntaxError from None
-                return self._build(name, positional, named)
+                return self._build(name, list(map(_literal, arguments)), _literal_keywords(keywords))
         raise SyntaxError
 
     def _build(self, name: str, positional: list[object], named: dict[str, object]) -> Reward:
@@ -106,6 +108,17 @@ class _Parser:
         except TypeError as error:
             hint = next((hint for key, hint in _HINTS.items() if f"'{key}'" in str(error) and key not in named), "")
             raise InputError(f"Cannot make the reward {found.__name__}: {error}.{hint}") from error
+
+
+def _literal(node: ast.expr) -> object:
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        raise SyntaxError from None
+
+
+def _literal_keywords(keywords: list[ast.keyword]) -> dict[str, object]:
+    return {str(keyword.arg): _literal(keyword.value) for keyword in keywords}
 
 
 def load_from_file(path: Path, name: str) -> Any:

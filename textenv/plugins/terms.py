@@ -15,12 +15,14 @@ class Factor(Protocol):
     """What the arithmetic needs to know of a plug-in."""
 
     dense: ClassVar[bool]
+    credits_tokens: ClassVar[bool]
     name: str
     discount: float
+    log_prob_weight: float
 
 
 Values = Mapping[Any, Tensor]
-"""What each plug-in gave: (B, T) if it is dense, (B, 1) if it is terminal. NaN stands for None."""
+"""What each plug-in gave: (B, T) if it `credits_tokens`, or else (B, 1). NaN stands for None."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Term:
         return min(factor.discount for factor in self.factors)
 
     @property
+    def log_prob_weight(self) -> float:
+        """The weight of the agent's own log-probability, which the env cannot know and so does not pay."""
+        return self.weight * sum(factor.log_prob_weight for factor in self.factors)
+
+    @property
     def deferred(self) -> bool:
         """Whether a terminal factor holds its payment back until the last step."""
         return not all(factor.dense for factor in self.factors)
@@ -46,7 +53,7 @@ class Term:
     @property
     def dense(self) -> bool:
         """Whether each token has a credit of its own."""
-        return any(factor.dense for factor in self.factors)
+        return any(factor.credits_tokens for factor in self.factors)
 
     def value(self, values: Values) -> Tensor:
         product = self.weight * values[self.factors[0]]

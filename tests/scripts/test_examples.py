@@ -61,7 +61,11 @@ def test_the_docs_examples_run(page, run, simplifier, transferrer, models, tmp_p
     blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     code = "\n".join(blocks)
     stand_ins = {"runs/coco": run.path, "runs/simple": simplifier.path, "runs/moods": transferrer.path}
-    stand_ins |= {"distilbert/distilgpt2": models["gpt2"], "openai-community/gpt2": models["gpt2"], SENTIMENT: models["bert"]}
+    stand_ins |= {
+        "distilbert/distilgpt2": models["gpt2"],
+        "openai-community/gpt2": models["gpt2"],
+        SENTIMENT: models["bert"],
+    }
     for name, folder in stand_ins.items():
         if f'"{name}"' in code:
             shutil.copytree(folder, tmp_path / name)

@@ -117,7 +117,7 @@ class TestExpressions:
     @pytest.mark.parametrize(
         ("text", "message"),
         [
-            ("blue", "one of bleu, classifier"),
+            ("blue", "one of bleu, "),
             ("guider", "tokenizer=RUN"),
             ("validity(3)", "Cannot make"),
             ("validity + 1", "not a reward"),

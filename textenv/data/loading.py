@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 
-from textenv.data import grammar, named
+from textenv.data import grammar, named, named_steering
 from textenv.data.corpus import SPLITS, Corpus, Item
 from textenv.data.folders import split_files
 from textenv.data.frames import as_table, is_table
@@ -31,7 +31,8 @@ Data = str | PathLike[str] | Sequence[Any] | Mapping[str, Any] | Corpus | Frame
 
 def load_corpus(data: Data) -> Corpus[str]:
     """Load sentences. Files have their missing splits held out of the training lines; lists are taken as they stand."""
-    sets = {GRAMMAR: _grammar} | {f.__name__: f for f in (named.coco, named.coco120k, named.news, named.news20k)}
+    public = named.coco, named.coco120k, named.news, named.news20k, named_steering.commongen
+    sets = {GRAMMAR: _grammar} | {f.__name__: f for f in public}
     return load(data, sets, lambda file: read_lines(str(file)), _sentences)
 
 

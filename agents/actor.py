@@ -1,5 +1,6 @@
 """Answering observations, with a policy alone or with a planner."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -7,8 +8,10 @@ from torch import Tensor
 
 from textenv.agents.control.planning import Planner, SearchState
 from textenv.backend.linear import cached_weights
+from textenv.envs.wrappers import AnyEnv, running_episodes
 from textenv.episodes import Episodes, Observations
-from textenv.plugins import Chunk
+from textenv.plugins import Chunk, DenseReward
+from textenv.plugins.stepping import DenseStates
 from textenv.policies import Policy
 from textenv.policies.decoding import choose
 from textenv.states import State, put_rows, take_rows
@@ -20,28 +23,49 @@ class Actor:
     A row that is its previous observation plus one token keeps its state and its latent. Any other is a new episode,
     and what it holds is its prompt.
 
+    Args:
+        constraints: The plug-ins whose forbidden tokens it never chooses.
+
     Attributes:
         seen: The latest observations.
         latent: The latent of each of them.
     """
 
-    def __init__(self, policy: Policy, generator: torch.Generator | None = None) -> None:
-        self.policy, self.generator = policy, generator
+    def __init__(
+        self, policy: Policy, generator: torch.Generator | None = None, constraints: Sequence[DenseReward] = ()
+    ) -> None:
+        self.policy, self.generator, self._constraints = policy, generator, constraints
         self.seen = Episodes.from_prompts(policy.vocabulary, [], 1)
         self.latent = torch.empty(0)
         self._state: State = ()
+        self._masks = DenseStates(self.seen, {})
 
     @torch.no_grad()
-    def act(self, observations: Observations, temperature: float = 1.0) -> Tensor:
-        """A batch of observations → (B,) actions."""
-        hidden, _ = self._observe(observations, draw_latents=temperature > 0)
-        return choose(self.policy, hidden, temperature, self.generator)[:, 0]
+    def act(self, observations: Observations, temperature: float = 1.0, env: AnyEnv | None = None) -> Tensor:
+        """A batch of observations → (B,) actions. `env`, if they are its own, has their examples and limits."""
+        hidden, fresh = self._observe(observations, draw_latents=temperature > 0)
+        allowed = self._allowed(with_context(self.seen, env), fresh) if self._constraints else None
+        return choose(self.policy, hidden, temperature, self.generator, allowed=allowed)[:, 0]
 
     @torch.no_grad()
-    def log_probs(self, observations: Observations, actions: Tensor) -> Tensor:
-        """(B,) the log-probability of someone else's actions, with the latent at 0."""
+    def log_probs(self, observations: Observations, actions: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """(B,) the log-probability of someone else's actions among those `allowed`, with the latent at 0."""
         hidden, _ = self._observe(observations, draw_latents=False)
-        return self.policy.all_logits(hidden).log_softmax(-1).gather(1, actions[:, None])[:, 0]
+        logits = self.policy.all_logits(hidden)
+        logits = logits if allowed is None else logits.where(allowed, -torch.inf)
+        return logits.log_softmax(-1).gather(1, actions[:, None])[:, 0]
+
+    def _allowed(self, seen: Episodes, fresh: Tensor) -> Tensor:
+        """Bring the constraints' states up to date. Returns the (B, V) tokens that may come next."""
+        if len(fresh) == len(seen):
+            self._masks = DenseStates.read(self._constraints, seen)
+        else:
+            newest = (seen.lengths[:, None] - 1).clamp(min=0)
+            _, masks = self._masks.after(Chunk(seen, seen.ids.gather(1, newest), newest))
+            self._masks = masks.restarted(fresh, seen) if len(fresh) else masks
+        allowed = self._masks.allowed(self.policy.special)
+        self._masks.check(~allowed.any(1), seen)
+        return allowed
 
     def _observe(self, observations: Observations, *, draw_latents: bool) -> tuple[Tensor, Tensor]:
         """Bring the state up to date. Returns what predicts each row's next token, and the rows that are new."""
@@ -69,6 +93,15 @@ class Actor:
         return hidden, fresh
 
 
+def with_context(seen: Episodes, env: AnyEnv | None) -> Episodes:
+    """The episodes of `env`, with what observations leave out, if they are the ones `seen`. Otherwise those."""
+    if env is None:
+        return seen
+    running = running_episodes(env).to(seen.device)
+    same = running.ids.equal(seen.ids) and (seen.sources is None or running.source_ids.equal(seen.sources))
+    return running if same else seen
+
+
 class PlanningActor(Actor):
     """Follows a planner's plans, and plans again for each row that has used up its stride or left its plan."""
 
@@ -80,7 +113,7 @@ class PlanningActor(Actor):
 
     @torch.no_grad()
     @cached_weights()
-    def act(self, observations: Observations, temperature: float = 1.0) -> Tensor:
+    def act(self, observations: Observations, temperature: float = 1.0, env: AnyEnv | None = None) -> Tensor:
         """`temperature` is that of the proposals."""
         hidden, fresh = self._observe(observations, draw_latents=temperature > 0)
         seen, planner = self.seen, self._planner

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +23,8 @@ from textenv.envs.wrappers import AnyEnv, tasks_of
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.networks.goal import Target
+from textenv.plugins import DenseReward
+from textenv.plugins.stepping import DenseStates
 from textenv.policies import Policy
 from textenv.policies.decoding import complete
 from textenv.policies.export import export
@@ -69,18 +71,34 @@ class Agent:
             self.policy.goal, tokenizer=self.run or self.policy.vocabulary, max_length=self.max_length, **keywords
         )
 
+    @cached_property
+    def constraints(self) -> list[DenseReward]:
+        """The plug-ins whose forbidden tokens it never generates. They are the env's, until you set others."""
+        return [] if self.env is None else self.task.reward.constraints
+
     def forget(self) -> None:
         """Drop what `predict` remembers of the episodes it is following. It is stale once the weights change."""
-        self._actor = Actor(self.policy, self._generator)
+        self._actor = Actor(self.policy, self._generator, self.constraints)
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        *,
+        env: AnyEnv | None = None,
     ) -> tuple[np.ndarray, None]:
-        """The next token for an observation or a batch of them, with SB3's signature. No state need be passed back."""
+        """The next token for an observation or a batch of them, with SB3's signature. No state need be passed back.
+
+        Observations do not show an example's columns or `max_new_tokens`. Those are read from `env`, which is the env
+        that is being stepped. The default is the agent's own.
+        """
         observation = observation if isinstance(observation, Mapping | Tensor) else np.asarray(observation)
         shape = np.shape(observation["output"] if isinstance(observation, Mapping) else observation)[:-1]
         batch = observation if shape else observation_row(observation, None)
-        return self._actor.act(batch, 0.0 if deterministic else 1.0).numpy(force=True).reshape(shape), None
+        actions = self._actor.act(batch, 0.0 if deterministic else 1.0, self.env if env is None else env)
+        return actions.numpy(force=True).reshape(shape), None
 
     def generate(
         self,
@@ -128,7 +146,8 @@ class Agent:
         self, start: Episodes, temperature: float, generator: torch.Generator | None = None, top_p: float = 1.0
     ) -> Episodes:
         """Finish these episodes."""
-        return complete(self.policy, start, temperature, generator or self._generator, top_p)
+        constrain = partial(DenseStates.read, self.constraints) if self.constraints else None
+        return complete(self.policy, start, temperature, generator or self._generator, top_p, constrain)
 
     @main_process_only
     def export(self, path: PathArgument, *, overwrite: bool = False) -> None:

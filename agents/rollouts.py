@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from torch import Tensor
 from textenv.agents.actor import Actor
 from textenv.envs.wrappers import AnyEnv, is_bare, numpy_outputs, reward_changers, running_episodes, tasks_of
 from textenv.episodes import Episodes
+from textenv.plugins import DenseReward
+from textenv.plugins.stepping import DenseStates, allowed_along
 from textenv.plugins.terms import Term
 from textenv.policies import Policy
 from textenv.policies.decoding import decode
@@ -30,6 +33,8 @@ class Rollout:
         discounts: By term, its discount.
         missing: By term, (B,) true where a reward function returned None.
         log_prob_terms: The terms that count the policy's own log-probability, each with its key in `term_rewards`.
+        starts: The episodes as they began.
+        constraints: The plug-ins that masked the policy's choices.
     """
 
     episodes: Episodes
@@ -39,6 +44,15 @@ class Rollout:
     discounts: dict[str, float]
     missing: dict[str, Tensor] = field(default_factory=dict)
     log_prob_terms: Sequence[tuple[str, Term]] = ()
+    starts: Episodes | None = None
+    constraints: Sequence[DenseReward] = ()
+
+    @torch.no_grad()
+    def allowed(self, rows: slice, special: Tensor) -> Tensor | None:
+        """The masks of `rows`, as `Policy.log_probs` takes them. They are too large to keep, so they are made anew."""
+        if not self.constraints or self.starts is None:
+            return None
+        return allowed_along(self.constraints, self.starts[rows], self.episodes[rows], special)
 
     @property
     def scored(self) -> Tensor:
@@ -76,48 +90,46 @@ class Collector:
             seeds = ([seed + row // group for row in range(first, first + count)] for first in range(0, size, count))
             with numpy_outputs(self.envs) as to_numpy:
                 rounds = [self._play(policy, each, temperature, to_numpy) for each in seeds]
-            played, *tensors = zip(*rounds, strict=True)
+            starts, played, *tensors = zip(*rounds, strict=True)
             actions, latent, paid = map(torch.cat, tensors)
-            return self._scored(Episodes.join(played), actions, latent, paid)
-        episodes, latent = self.sample(policy, size, seed, group=group, temperature=temperature)
-        return self._scored(episodes, episodes.ids, latent)
+            return self._scored(Episodes.join(starts), Episodes.join(played), actions, latent, paid)
+        start, episodes, latent = self.sample(policy, size, seed, group=group, temperature=temperature)
+        return self._scored(start, episodes, episodes.ids, latent)
 
     @torch.no_grad()
     def sample(
         self, policy: Policy, size: int, seed: int, *, group: int = 1, temperature: float = 1.0
-    ) -> tuple[Episodes, Tensor]:
-        """Whole episodes from the env's prompts, unscored, and their latents."""
+    ) -> tuple[Episodes, Episodes, Tensor]:
+        """Some of the env's prompts, the whole episodes from them, unscored, and their latents."""
         choices = self.task.sample_starts(np.random.default_rng(seed), size).repeat(group)[:size]
         start, latent = self.task.starts(choices).to(policy.device), policy.prior(size) * (temperature > 0)
-        return decode(policy, start, *policy.prefill(start, latent), temperature=temperature), latent
+        (hidden, state), constraints = policy.prefill(start, latent), self.task.reward.constraints
+        constraint = DenseStates.read(constraints, start) if constraints else None
+        return start, decode(policy, start, hidden, state, temperature=temperature, constraint=constraint), latent
 
-    def _scored(self, episodes: Episodes, actions: Tensor, latent: Tensor, paid: Tensor | None = None) -> Rollout:
+    def _scored(
+        self, starts: Episodes, episodes: Episodes, actions: Tensor, latent: Tensor, paid: Tensor | None = None
+    ) -> Rollout:
         """The reward's terms, each with its discount. If a wrapper may change rewards, what was paid is the term."""
-        scores = self.task.reward.score(episodes.to(self.task.device))
-        own = [(name, term) for name, term in self.task.reward.terms.items() if term.log_prob_weight]
+        reward = self.task.reward
+        scores = reward.score(episodes.to(self.task.device))
+        own = [(name, term) for name, term in reward.terms.items() if term.log_prob_weight]
+        rollout = partial(Rollout, episodes, actions, latent, starts=starts, constraints=reward.constraints)
         if paid is not None and self._changes_rewards:
             missing = {"wrapped": ~scores.scored.to(paid.device)}
-            return Rollout(
-                episodes,
-                actions,
-                latent,
-                {"wrapped": paid},
-                {"wrapped": 1.0},
-                missing,
-                [("wrapped", term) for _, term in own],
-            )
+            return rollout({"wrapped": paid}, {"wrapped": 1.0}, missing, [("wrapped", term) for _, term in own])
         term_rewards, missing = (
             {n: t.to(episodes.device) for n, t in d.items()} for d in (scores.term_rewards, scores.missing)
         )
-        return Rollout(episodes, actions, latent, term_rewards, scores.discounts, missing, own)
+        return rollout(term_rewards, scores.discounts, missing, own)
 
     def _play(
         self, policy: Policy, seeds: Any, temperature: float, to_numpy: Callable[[Any], Any]
-    ) -> tuple[Episodes, Tensor, Tensor, Tensor]:
+    ) -> tuple[Episodes, Episodes, Tensor, Tensor, Tensor]:
         """The first episode of each env. One that ends early plays on, unrecorded, until the rest have ended."""
-        envs, actor = self.envs, Actor(policy)
+        envs, actor = self.envs, Actor(policy, constraints=self.task.reward.constraints)
         observations, _ = envs.reset(seed=seeds)
-        chosen = actor.act(observations, temperature)
+        chosen = actor.act(observations, temperature, envs)
         known, latent = running_episodes(envs).to(policy.device), actor.latent
         start = replace(actor.seen, limits=known.limits, stop=known.stop).with_examples(known.examples)
         ids, lengths, actions = start.ids.clone(), start.lengths.clone(), torch.zeros_like(start.ids)
@@ -131,10 +143,10 @@ class Collector:
             rows = rows[~torch.as_tensor(done, device=ids.device)[rows]]
             if not len(rows):
                 played = replace(start, ids=ids, lengths=lengths, prompt_lengths=start.lengths)
-                return played.cut_at_stop(played.last) if played.stop else played, actions, latent, paid
+                return start, played.cut_at_stop(played.last) if played.stop else played, actions, latent, paid
             if done.any() and envs.metadata["autoreset_mode"] == AutoresetMode.DISABLED:
                 observations, _ = envs.reset(options={"reset_mask": done})
-            chosen = actor.act(observations, temperature)
+            chosen = actor.act(observations, temperature, envs)
             ids[rows] = actor.seen.ids[rows]
 
 

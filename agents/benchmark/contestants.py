@@ -16,19 +16,25 @@ from stable_baselines3.common.logger import Logger
 from textenv.agents import sb3
 from textenv.agents.control.controller import GuiderMPC
 from textenv.agents.reinforce import Reinforce, ReinforceSettings
+from textenv.envs.wrappers import action_masks
 from textenv.errors import require
 from textenv.plugins.expression import load_from_file
 from textenv.policies import Policy
 
 
 class Contestant(Protocol):
-    """An agent as the benchmark uses it. `learn` is called many times, and `num_timesteps` must go on counting."""
+    """An agent as the benchmark uses it. `learn` is called many times, and `num_timesteps` must go on counting.
+
+    If `predict` has an `env` keyword, it is given the env that is being stepped.
+    """
 
     num_timesteps: int
 
     def learn(self, total_timesteps: int, /) -> object: ...
 
-    def predict(self, observation: Any, /, state: Any = None, episode_start: Any = None) -> tuple[Any, Any]: ...
+    @property
+    def predict(self) -> Callable[..., tuple[Any, Any]]:
+        """SB3's `predict(observation, state=, episode_start=)`, which returns the actions and the next state."""
 
 
 @dataclass(frozen=True)
@@ -53,19 +59,21 @@ class Entry:
 
 
 class _Random:
-    """Samples uniformly from the tokens that are not special."""
+    """Samples uniformly from the tokens that are allowed."""
 
     num_timesteps = 0
 
     def __init__(self, entry: Entry) -> None:
         self._rng = np.random.default_rng(entry.seed)
-        self._allowed = np.flatnonzero(~entry.policy.special.numpy(force=True))
 
     def learn(self, total_timesteps: int) -> None:
         """It is never trained."""
 
-    def predict(self, observation: Any, state: Any = None, episode_start: Any = None) -> tuple[np.ndarray, None]:
-        return self._rng.choice(self._allowed, _count(observation)), None
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, *, env: VectorEnv
+    ) -> tuple[np.ndarray, None]:
+        masks = action_masks(env)
+        return (masks.cumsum(1) > self._rng.integers(masks.sum(1))[:, None]).argmax(1), None
 
 
 class _Sb3:
@@ -84,29 +92,21 @@ class _Sb3:
         )
         self._model.set_logger(Logger(None, []))
         self._callbacks: list[BaseCallback] = [sb3.UpdateRewards(entry.envs.num_envs)]
-        if algorithm is DQN:
-            self._options: dict[str, Any] = {"deterministic": True}
-        else:
+        if algorithm is not DQN:
             self._callbacks.append(sb3.KlAnchor(entry.policy, entry.kl))
-            self._options = (
-                {"action_masks": ~entry.policy.special.numpy(force=True)} if algorithm is MaskablePPO else {}
-            )
         self.num_timesteps = 0
 
     def learn(self, total_timesteps: int) -> None:
         self._model.learn(total_timesteps, self._callbacks, reset_num_timesteps=False)
         self.num_timesteps = self._model.num_timesteps
 
-    def predict(self, observation: Any, state: Any = None, episode_start: Any = None) -> tuple[np.ndarray, Any]:
-        options = dict(self._options)
-        if "action_masks" in options:
-            options["action_masks"] = np.tile(options["action_masks"], (_count(observation), 1))
-        actions, state = self._model.predict(observation, state, episode_start, **options)
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, *, env: VectorEnv
+    ) -> tuple[np.ndarray, Any]:
+        masks = {"action_masks": action_masks(env)} if isinstance(self._model, MaskablePPO) else {}
+        greedy = isinstance(self._model, DQN)
+        actions, state = self._model.predict(observation, state, episode_start, deterministic=greedy, **masks)
         return actions, state
-
-
-def _count(observations: Any) -> int:
-    return len(observations["output"] if isinstance(observations, dict) else observations)
 
 
 def _reinforce(entry: Entry) -> Reinforce:

@@ -1,5 +1,6 @@
 """Running a benchmark's trials."""
 
+import inspect
 import json
 import sys
 import time
@@ -196,8 +197,9 @@ def evaluate_agent(agent: Contestant, envs: VectorEnv, episodes: int, seed: int)
     wanted = np.full(envs.num_envs, episodes // envs.num_envs) + (np.arange(envs.num_envs) < episodes % envs.num_envs)
     running, returns, texts = np.zeros(envs.num_envs), [], []
     (observations, _), state, done = envs.reset(seed=seed), None, np.ones(envs.num_envs, dtype=bool)
+    context = {"env": envs} if "env" in inspect.signature(agent.predict).parameters else {}
     while wanted.any():
-        actions, state = agent.predict(observations, state=state, episode_start=done)
+        actions, state = agent.predict(observations, state=state, episode_start=done, **context)
         observations, rewards, terminated, truncated, info = envs.step(actions)
         running += rewards
         if (done := terminated | truncated).any():

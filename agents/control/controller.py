@@ -107,7 +107,7 @@ class GuiderMPC(Agent):
         while self.num_timesteps < end:
             with seeded(self.seed, "value", self.num_timesteps):
                 seed = derive_seed(self.seed, self.num_timesteps)
-                episodes, _ = collector.sample(self.policy, collector.batch_size(128), seed)
+                _, episodes, _ = collector.sample(self.policy, collector.batch_size(128), seed)
                 self._fit(episodes.trimmed())
             self.num_timesteps += sum(distributed.gathered(int(episodes.written.sum())))
         self.forget()

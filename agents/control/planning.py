@@ -13,7 +13,7 @@ from textenv.errors import require
 from textenv.networks import PrefixValue
 from textenv.plugins import Chunk, DenseReward, Reward
 from textenv.plugins.base import Composition
-from textenv.plugins.stepping import after_prompts
+from textenv.plugins.stepping import DenseStates
 from textenv.plugins.terms import Term
 from textenv.policies import Policy
 from textenv.policies.decoding import STEPS_BETWEEN_SYNCS, choose, decode
@@ -125,7 +125,7 @@ class Planner:
 
     def begin(self, start: Episodes, hidden: Tensor, state: State) -> SearchState:
         """For episodes that hold only their prompts. When maximising, the first plan is the greedy continuation."""
-        now = SearchState(start, hidden, state, tuple(after_prompts(p, start) for p in self.plugins), start.ids)
+        now = SearchState(start, hidden, state, tuple(DenseStates.read(self.plugins, start).states.values()), start.ids)
         return now._replace(plans=self._continuations(now, 1, 0.0, None, None).ids) if self._maximises else now
 
     def plan(self, now: SearchState, temperature: float, rng: Rng) -> tuple[Tensor, Tensor]:

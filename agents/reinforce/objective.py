@@ -126,7 +126,10 @@ class Objective:
 
     def _log_probs(self, policy: Any, rows: slice, other: Rollout | None = None) -> Tensor:
         rollout, episodes = (other, other.episodes) if other else (self._rollout, self._episodes)
-        return policy.log_probs(episodes[rows], rollout.latent[rows], rollout.actions[rows], self._settings.temperature)
+        allowed = rollout.allowed(rows, self._policy.special)
+        return policy.log_probs(
+            episodes[rows], rollout.latent[rows], rollout.actions[rows], self._settings.temperature, allowed
+        )
 
     @torch.no_grad()
     def _fixed_log_probs(self, policy: Any, other: Rollout | None = None) -> Tensor:

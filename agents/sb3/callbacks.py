@@ -60,7 +60,9 @@ class KlAnchor(BaseCallback):
             self.logger.record("rollout/reward_scale", self._divisor)
         self._returns[dones] = 0
         actions = torch.as_tensor(self.locals["actions"], device=self.model.device)
-        reference = self._actor.log_probs(self.locals["obs_tensor"], actions).clamp(min=LOWEST_LOGIT)
+        masks = self.locals.get("action_masks")  # MaskablePPO's.
+        allowed = None if masks is None else torch.tensor(masks, dtype=torch.bool, device=self.model.device)
+        reference = self._actor.log_probs(self.locals["obs_tensor"], actions, allowed).clamp(min=LOWEST_LOGIT)
         log_ratio = (self.locals["log_probs"] - reference).numpy(force=True)
         rewards[:] = rewards / self._divisor - self._kl * log_ratio
         self.logger.record_mean("rollout/kl_per_token", float(log_ratio.mean()))

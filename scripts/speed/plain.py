@@ -143,7 +143,7 @@ def plain_controller(policy: Any, texts: int, length: int, candidates: int = 8, 
     matching = guider.start_matching(Episodes.from_prompts(policy.vocabulary, [""] * texts, length))
 
     def sample(hidden: Tensor, count: int) -> Tensor:
-        parts = (sample_tokens(policy.logits(part).softmax(-1), count) for part in policy.projections(hidden[:, 0]))
+        parts = (sample_tokens(policy.logits(part).softmax(-1), count) for (part,) in policy.projections(hidden[:, 0]))
         return torch.cat(list(parts)).view(-1, 1)
 
     for _ in range(length):

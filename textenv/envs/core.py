@@ -13,6 +13,7 @@ from textenv.episodes import Episodes
 from textenv.errors import InputError
 from textenv.plugins import Chunk, Scores
 from textenv.plugins.stepping import StepRewards
+from textenv.policies.base import special_mask
 from textenv.tasks.base import Task
 
 
@@ -46,9 +47,10 @@ class Core:
         self.task, vocabulary = task, task.vocabulary
         self.action_space = spaces.Discrete(len(vocabulary))
         self.observation_space = _observation_space(task)
-        self.action_mask = np.ones(len(vocabulary), dtype=bool)
-        self.action_mask[list(vocabulary.special_ids)] = False
-        self._tokens = np.where(self.action_mask, np.arange(len(vocabulary)), vocabulary.eos_id)
+        special = special_mask(vocabulary)
+        self._special, self._ordinary = special.to(task.device), ~special.numpy()
+        self._tokens = np.where(self._ordinary, np.arange(len(vocabulary)), vocabulary.eos_id)
+        self._allowed: Tensor | None = None
         # After the task's examples, the table has a place for each row, to hold one that a reset's options gave.
         self._examples = task.prompts.table
         self._table = np.concatenate(
@@ -74,13 +76,16 @@ class Core:
         for running, new in zip(self._running.tensors, fresh.tensors, strict=True):
             running.index_copy_(0, index, new)
         self.live = self.live.index_fill(0, index, True)
-        self._rewards.restart(index, fresh)
+        self._rewards.restart(index, self.episodes())
+        self._allowed = None
 
     @torch.no_grad()
     def step(self, actions: object) -> tuple[Tensor, Endings | None]:
         """Write one token in each live row. Returns the (B,) rewards, and the episodes that have now ended."""
         running, live, width = self._running, self.live, self.task.max_length
         chosen, columns = self._checked(actions), running.lengths.clamp(max=width - 1).unsqueeze(1)
+        if self.task.reward.constraints:
+            chosen, self._allowed = self._within_constraints(chosen), None
         tokens = torch.where(live.unsqueeze(1), chosen.unsqueeze(1), running.ids.gather(1, columns))
         running.ids.scatter_(1, columns, tokens)
         running.lengths.add_(live)
@@ -100,6 +105,11 @@ class Core:
         rewards.index_copy_(0, rows, scores.step_rewards.gather(1, finished.lengths[:, None] - 1)[:, 0])
         return rewards, Endings(rows, finished, scores, self._first_posed)
 
+    def action_masks(self) -> np.ndarray:
+        """(B, V) false at the special ids, and at the tokens that a constraint forbids next. It is read-only."""
+        masks = self._allowed_next().numpy(force=True) if self.task.reward.constraints else self._ordinary
+        return np.broadcast_to(masks, (self._size, len(self._ordinary)))
+
     def episodes(self) -> Episodes:
         """A view of the running episodes, good until the next step or restart."""
         return self._running.map(lambda tensor: tensor)
@@ -111,6 +121,21 @@ class Core:
     def observations(self) -> Any:
         """A row for each episode, in new arrays."""
         return arrays(self._running)
+
+    @torch.no_grad()
+    def _allowed_next(self) -> Tensor:
+        if self._allowed is None:
+            states = self._rewards.states
+            allowed = states.allowed(self._special).where(self.live[:, None], ~self._special)
+            states.check(~allowed.any(1), self.episodes())
+            self._allowed = allowed
+        return self._allowed
+
+    def _within_constraints(self, chosen: Tensor) -> Tensor:
+        """A forbidden token is taken as the end token or, if that is forbidden too, as the first that is allowed."""
+        allowed, eos_id = self._allowed_next(), self.task.vocabulary.eos_id
+        fallback = allowed.max(1).indices.masked_fill(allowed[:, eos_id], eos_id)
+        return chosen.where(allowed.gather(1, chosen[:, None])[:, 0], fallback)
 
     def _checked(self, actions: object) -> Tensor:
         """The tokens that `actions` stand for."""

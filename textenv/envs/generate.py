@@ -10,7 +10,8 @@ class GenerateEnv(TextEnv):
 
     ## Action space
     `Discrete(len(vocabulary))`: a token id. The special ids, such as padding, are taken as the end token, so they
-    never earn anything that it would not. `action_masks()` rules them out.
+    never earn anything that it would not. `action_masks()` rules them out, and any token that a constraint
+    forbids.
 
     ## Observation space
     `Box(0, len(vocabulary) - 1, (max_length,), int64)`: the prompt, the tokens written so far, then padding.

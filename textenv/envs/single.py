@@ -49,8 +49,8 @@ class TextEnv(gymnasium.Env[Any, np.int64]):
         return self._core.snapshot()
 
     def action_masks(self) -> np.ndarray:
-        """(V,) false at the special ids, for MaskablePPO."""
-        return self._core.action_mask.copy()
+        """(V,) false at the special ids and at the tokens that a constraint forbids next, for MaskablePPO."""
+        return self._core.action_masks()[0].copy()
 
     def render(self) -> Any:
         return render(self._core.episodes().texts[0], self.render_mode)

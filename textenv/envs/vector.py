@@ -96,8 +96,8 @@ class TextVectorEnv(VectorEnv):
         return self._core.snapshot()
 
     def action_masks(self) -> np.ndarray:
-        """(num_envs, V) false at the special ids. It is a read-only view."""
-        return np.broadcast_to(self._core.action_mask, (self.num_envs, len(self.vocabulary)))
+        """(num_envs, V) false at the special ids and at the tokens that a constraint forbids next. It is read-only."""
+        return self._core.action_masks()
 
     def render(self) -> Any:
         return tuple(render(text, self.render_mode) for text in self._core.episodes().texts)

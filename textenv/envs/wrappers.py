@@ -36,7 +36,7 @@ _NEED_NUMPY = (wrappers.vector.RecordEpisodeStatistics, wrappers.vector.Normaliz
 
 def tasks_of(env: AnyEnv) -> list[Task]:
     """The task under any wrappers: one, or one for each env of a `SyncVectorEnv`."""
-    tasks = [layer.task for layer in _layers(env) if isinstance(layer, TextEnv | TextVectorEnv)]
+    tasks = [layer.task for layer in _ours(env)]
     if not tasks:
         raise InputError(f"Expected a textenv env from gym.make or gym.make_vec (native or sync), not {env!r:.80}.")
     return tasks
@@ -44,7 +44,12 @@ def tasks_of(env: AnyEnv) -> list[Task]:
 
 def running_episodes(env: AnyEnv) -> Episodes:
     """A copy of the episodes in progress under any wrappers, with what observations leave out: examples and limits."""
-    return Episodes.join([layer.episodes() for layer in _layers(env) if isinstance(layer, TextEnv | TextVectorEnv)])
+    return Episodes.join([layer.episodes() for layer in _ours(env)])
+
+
+def action_masks(env: AnyEnv) -> np.ndarray:
+    """(num_envs, V) true at the actions that each episode under any wrappers may take next."""
+    return np.vstack([layer.action_masks() for layer in _ours(env)])
 
 
 def is_bare(env: AnyEnv) -> bool:
@@ -95,6 +100,10 @@ def _layers(env: Any) -> list[Any]:
     if isinstance(env, gymnasium.Wrapper | VectorWrapper):
         return [env, *_layers(env.env)]
     return [env, *(layer for part in env.envs for layer in _layers(part))] if isinstance(env, SyncVectorEnv) else [env]
+
+
+def _ours(env: AnyEnv) -> list[TextEnv | TextVectorEnv]:
+    return [layer for layer in _layers(env) if isinstance(layer, TextEnv | TextVectorEnv)]
 
 
 def _keeps_rewards(layer: Any) -> bool:

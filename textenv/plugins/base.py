@@ -47,6 +47,11 @@ class Chunk:
         """The first `length` tokens."""
         return cls(episodes, episodes.ids[:, :length], episodes.positions[:, :length])
 
+    @classmethod
+    def following(cls, episodes: Episodes, tokens: Tensor) -> Self:
+        """(B, L) `tokens` that come after all that `episodes` hold."""
+        return cls(episodes.extended(tokens), tokens, episodes.ahead(tokens.shape[1]))
+
     @property
     def generated(self) -> Tensor:
         """(B, L) true at the tokens that are neither prompt nor padding."""
@@ -74,6 +79,11 @@ class Reward(ABC):
     def plugins(self) -> list["Plugin"]:
         """Each plug-in once, however many terms it is in."""
         return list(dict.fromkeys(cast(Plugin, factor) for term in self.expanded() for factor in term.factors))
+
+    @cached_property
+    def constraints(self) -> list["DenseReward"]:
+        """The plug-ins that may forbid tokens."""
+        return [plugin for plugin in self.plugins if isinstance(plugin, DenseReward) and plugin.is_constraint]
 
     @cached_property
     def unwrapped_plugins(self) -> list["Plugin"]:
@@ -263,9 +273,14 @@ class TerminalReward(Plugin):
 
 
 class DenseReward(Plugin):
-    """A value for each token. Implement `advance`, and `start` if it needs a state, which the env carries for it."""
+    """A value for each token. Implement `advance`, and `start` if it needs a state, which the env carries for it.
+
+    Attributes:
+        forbids: Whether `next_values` may give −∞. If not, only the controller calls it.
+    """
 
     dense = credits_tokens = True
+    forbids = True
 
     def start(self, episodes: Episodes) -> State:
         """The state before any token, prompts included: tensors with a row for each episode."""
@@ -274,6 +289,28 @@ class DenseReward(Plugin):
     @abstractmethod
     def advance(self, chunk: Chunk, state: State) -> tuple[Tensor, State]:
         """The (B, L) values of the chunk's tokens, and the state after them. Leave `state` itself unchanged."""
+
+    def next_values(self, episodes: Episodes, state: State) -> Tensor | None:
+        """(B, V) what `advance` would give each token if it came next, or None. −∞ forbids the token.
+
+        `state` is the one after all that `episodes` hold. `advance` itself gives finite values, even to such a token.
+        """
+        return None
+
+    @property
+    def has_next_values(self) -> bool:
+        return type(self).next_values is not DenseReward.next_values
+
+    @property
+    def is_constraint(self) -> bool:
+        return self.forbids and self.has_next_values
+
+    def checked_next_values(self, episodes: Episodes, state: State) -> Tensor | None:
+        if not self.has_next_values:
+            return None
+        like = episodes.lengths[:, None].expand(-1, len(episodes.vocabulary))
+        with self._running_on(episodes):
+            return None if (values := self.next_values(episodes, state)) is None else _shaped(values, like)
 
     def checked_start(self, episodes: Episodes) -> State:
         with self._running_on(episodes):

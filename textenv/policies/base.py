@@ -112,6 +112,11 @@ class Policy(nn.Module, ABC):
         missing = len(self.special) - logits.shape[-1]
         return torch.constant_pad_nd(logits, (0, missing), -torch.inf) if missing else logits
 
+    def masked_logits(self, hidden: Tensor, allowed: Tensor | None) -> Tensor:
+        """`logits`, with −∞ outside the (N, V) mask `allowed` if there is one."""
+        logits = self.logits(hidden)
+        return logits if allowed is None else logits.where(allowed[:, : logits.shape[1]], -torch.inf)
+
     def calibrate(self, train: Episodes, validation: Episodes) -> None:
         """Measure whatever the policy needs of real text once pre-training is over."""
 
@@ -140,9 +145,11 @@ class Policy(nn.Module, ABC):
             return min(_ROWS_PER_PROJECTION, 1 + _LOGITS_PER_PROJECTION // special.shape[0])
         return _LOGITS_HELD // special.shape[0]
 
-    def projections(self, rows: Tensor) -> tuple[Tensor, ...]:
-        """`rows` in even parts of at most that many."""
-        return rows.tensor_split(max(1, math.ceil(len(rows) / self.rows_per_projection)))
+    def projections(self, hidden: Tensor, *others: Tensor | None) -> list[tuple[Any, ...]]:
+        """`hidden` in even parts of at most that many rows, each with the same rows of `others`."""
+        count = max(1, math.ceil(len(hidden) / self.rows_per_projection))
+        parts = ([None] * count if each is None else each.tensor_split(count) for each in (hidden, *others))
+        return list(zip(*parts, strict=True))
 
     def check_episodes(self, episodes: Episodes) -> None:
         """Refuse episodes of a kind that this policy cannot write."""
@@ -177,14 +184,25 @@ class Policy(nn.Module, ABC):
         return self(self.inputs(episodes.ids)[:, :-1], self.begin(episodes, latent))[0]
 
     def log_probs(
-        self, episodes: Episodes, latent: Tensor, actions: Tensor | None = None, temperature: float = 1.0
+        self,
+        episodes: Episodes,
+        latent: Tensor,
+        actions: Tensor | None = None,
+        temperature: float = 1.0,
+        allowed: Tensor | None = None,
     ) -> Tensor:
-        """(B, T) the log-probability of each generated token, or of `actions` in its place, and 0 elsewhere."""
+        """(B, T) the log-probability of each generated token, or of `actions` in its place, and 0 elsewhere.
+
+        With `allowed`, a (B, W, V) mask for each of the W steps after the prompts, it is among those tokens alone.
+        """
         targets = episodes.ids if actions is None else actions
 
         def compute(rows: Tensor, bucket: Episodes) -> Tensor:
-            hidden = self.hidden_states(bucket, latent[rows])
-            return self._log_probs(hidden, targets[rows, : bucket.seq_len], self.scored(bucket), temperature)
+            hidden, scored, masks = self.hidden_states(bucket, latent[rows]), self.scored(bucket), None
+            if allowed is not None:
+                row, column = torch.nonzero(scored).unbind(1)
+                masks = allowed[rows[row], column - bucket.prompt_lengths[row]]
+            return self._log_probs(hidden, targets[rows, : bucket.seq_len], scored, temperature, masks)
 
         with self.autocast(), cached_weights():
             return episodes.per_token(compute)
@@ -211,18 +229,20 @@ class Policy(nn.Module, ABC):
         self.train(training)
         return float(sum(part.nll for part in parts) / sum(part.tokens for part in parts))
 
-    def _log_probs(self, hidden: Tensor, targets: Tensor, mask: Tensor, temperature: float = 1.0) -> Tensor:
+    def _log_probs(
+        self, hidden: Tensor, targets: Tensor, mask: Tensor, temperature: float = 1.0, allowed: Tensor | None = None
+    ) -> Tensor:
         """Only the tokens in `mask` are projected onto the vocabulary, which is most of a policy's work."""
         places = torch.nonzero(mask.flatten())[:, 0]
         hidden, targets = hidden.flatten(0, 1).index_select(0, places), targets.flatten()[places]
         many = len(places) * len(self.special) > _LOGITS_HELD
         pick = partial(self._pick, temperature)
         pick = partial(checkpoint, pick, use_reentrant=False) if many else pick
-        picked = torch.cat(list(map(pick, self.projections(hidden), self.projections(targets))))
+        picked = torch.cat([pick(*part) for part in self.projections(hidden, targets, allowed)])
         return picked.new_zeros(mask.numel()).index_copy(0, places, picked).view_as(mask)
 
-    def _pick(self, temperature: float, hidden: Tensor, ids: Tensor) -> Tensor:
-        logits = self.logits(hidden)
+    def _pick(self, temperature: float, hidden: Tensor, ids: Tensor, allowed: Tensor | None) -> Tensor:
+        logits = self.masked_logits(hidden, allowed)
         return PickedLogSoftmax.apply(logits if temperature == 1 else logits.float() / temperature, ids)
 
     def _apply(self, *arguments: Any, **keywords: Any) -> Self:

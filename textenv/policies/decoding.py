@@ -1,6 +1,7 @@
 """The one loop that turns a policy into text."""
 
 from collections.abc import Callable, Sequence
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
@@ -14,6 +15,18 @@ from textenv.states import State, take_rows
 
 STEPS_BETWEEN_SYNCS = 8
 """Asking a GPU which rows have finished is a host synchronisation, so that is done only this often."""
+
+
+class Constraint(Protocol):
+    """Which tokens may come next in each of B episodes. `plugins.stepping.DenseStates` is one, and has the details."""
+
+    def __getitem__(self, rows: Tensor) -> Self: ...
+
+    def extended(self, tokens: Tensor) -> Self: ...
+
+    def allowed(self, special: Tensor) -> Tensor: ...
+
+    def check(self, stuck: Tensor, episodes: Episodes) -> None: ...
 
 
 def generate(
@@ -37,14 +50,16 @@ def complete(
     temperature: float = 1.0,
     generator: torch.Generator | None = None,
     top_p: float = 1.0,
+    constrain: Callable[[Episodes], Constraint] | None = None,
 ) -> Episodes:
     """Finish any number of episodes, a batch at a time."""
     policy.check_episodes(start)
 
     def finish(batch: Episodes) -> Episodes:
         latent = policy.prior(len(batch), generator) * (temperature > 0)
+        (hidden, state), constraint = policy.prefill(batch, latent), constrain(batch) if constrain else None
         return decode(
-            policy, batch, *policy.prefill(batch, latent), temperature=temperature, rng=generator, top_p=top_p
+            policy, batch, hidden, state, temperature=temperature, rng=generator, top_p=top_p, constraint=constraint
         )
 
     return in_batches(finish, start, policy.episodes_per_batch, policy.device)
@@ -70,6 +85,7 @@ def decode(
     temperature: float = 1.0,
     rng: Rng = None,
     top_p: float = 1.0,
+    constraint: Constraint | None = None,
 ) -> Episodes:
     """Continue each row of `start` until its end token, its last column or `steps` tokens (equations 2, 3 and 6).
 
@@ -80,12 +96,19 @@ def decode(
     written = start.ids.new_full((len(start), start.seq_len if steps is None else steps), vocabulary.eos_id)
     rows, room = torch.arange(len(start), device=start.device), start.room
     tokens, seen, checked = rows, start, 0
+    allowed, stuck = None, torch.zeros_like(rows, dtype=torch.bool)
     for step in range(written.shape[1]):
+        if constraint is not None:
+            constraint = constraint.extended(tokens[:, None]) if step else constraint
+            allowed = constraint.allowed(policy.special)
+            stuck.index_copy_(0, rows, dead_ends := stuck[rows] | ~allowed.any(1))
         numbers = rng[step] if isinstance(rng, Tensor) else rng
         if step:
-            tokens, state = next_tokens(policy, tokens, state, temperature, numbers, top_p)
+            tokens, state = next_tokens(policy, tokens, state, temperature, numbers, top_p, allowed)
         else:
-            tokens = choose(policy, hidden, temperature, numbers, top_p=top_p)[:, 0]
+            tokens = choose(policy, hidden, temperature, numbers, top_p=top_p, allowed=allowed)[:, 0]
+        if constraint is not None:
+            tokens = tokens.masked_fill(dead_ends, vocabulary.eos_id)
         if forced is not None:
             tokens = tokens.where(forced[rows, step] == vocabulary.pad_id, forced[rows, step])
         written[:, step].index_copy_(0, rows, tokens)
@@ -98,23 +121,41 @@ def decode(
                 break
             if count < len(rows) - policy.caches * len(rows) // 8 and not policy.replays:
                 rows, room, tokens, *rest = take_rows((rows, room, tokens, *state), going)
-                state = tuple(rest)
-    return start.extended(written)
+                state, constraint = tuple(rest), None if constraint is None else constraint[going]
+    finished = start.extended(written)
+    if constraint is not None:
+        constraint.check(stuck, finished)
+    return finished
 
 
 def next_tokens(
-    policy: Policy, tokens: Tensor, state: State, temperature: float, rng: Rng, top_p: float = 1.0
+    policy: Policy,
+    tokens: Tensor,
+    state: State,
+    temperature: float,
+    rng: Rng,
+    top_p: float = 1.0,
+    allowed: Tensor | None = None,
 ) -> tuple[Tensor, State]:
     """Feed each row its newest token, (B,), and choose the one after."""
     if policy.replays and not isinstance(rng, Tensor):
         numbers = uniforms(rng, tokens.device, len(tokens), 1)
-        return policy.replayer(next_tokens, policy, tokens, state, temperature, numbers, top_p)
+        return policy.replayer(next_tokens, policy, tokens, state, temperature, numbers, top_p, allowed)
     hidden, state = policy.step(tokens, state)
-    return choose(policy, hidden, temperature, rng, top_p=top_p)[:, 0], state
+    return choose(policy, hidden, temperature, rng, top_p=top_p, allowed=allowed)[:, 0], state
 
 
-def choose(policy: Policy, hidden: Tensor, temperature: float, rng: Rng, count: int = 1, top_p: float = 1.0) -> Tensor:
-    """(B, hidden_size) → (B, count) tokens."""
+def choose(
+    policy: Policy,
+    hidden: Tensor,
+    temperature: float,
+    rng: Rng,
+    count: int = 1,
+    top_p: float = 1.0,
+    allowed: Tensor | None = None,
+) -> Tensor:
+    """(B, hidden_size) → (B, count) tokens, among those that the (B, V) mask `allowed` has."""
     if len(hidden) <= policy.rows_per_projection or isinstance(rng, Tensor):
-        return draw(policy.logits(hidden), temperature, rng, count, top_p)
-    return torch.cat([choose(policy, part, temperature, rng, count, top_p) for part in policy.projections(hidden)])
+        return draw(policy.masked_logits(hidden, allowed), temperature, rng, count, top_p)
+    parts = policy.projections(hidden, allowed)
+    return torch.cat([choose(policy, part, temperature, rng, count, top_p, mask) for part, mask in parts])

@@ -91,7 +91,7 @@ class Teacher(DenseReward):
     def _log_probs(self, hidden: Tensor, ids: Tensor) -> Tensor:
         """(N, hidden_size), (N,) → (N,), with 0 at the special ids."""
         network = self.network
-        parts = zip(network.projections(hidden), network.projections(ids[:, None]), strict=True)
+        parts = network.projections(hidden, ids[:, None])
         picked = torch.cat([network.all_logits(part).log_softmax(1).gather(1, tokens) for part, tokens in parts])
         return picked[:, 0].masked_fill(network.special[ids], 0.0)
 

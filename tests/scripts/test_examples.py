@@ -17,6 +17,7 @@ from textenv.scripts.main import main
 
 ROOT = Path(__file__).parents[2]
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXAMPLES = ROOT / "scripts/examples"
 
 
@@ -56,7 +57,7 @@ def test_training_with_sb3(example):
 
 @pytest.mark.filterwarnings("ignore:.*ran to max_length")
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_the_docs_examples_run(page, run, simplifier, transferrer, models, tmp_path, monkeypatch):
+def test_the_docs_examples_run(page, run, simplifier, transferrer, models, chat_model, tmp_path, monkeypatch):
     """With tiny runs and models in place of the real ones, and a hundredth of each budget."""
     blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     code = "\n".join(blocks)
@@ -65,6 +66,7 @@ def test_the_docs_examples_run(page, run, simplifier, transferrer, models, tmp_p
         "distilbert/distilgpt2": models["gpt2"],
         "openai-community/gpt2": models["gpt2"],
         SENTIMENT: models["bert"],
+        CHAT: chat_model,
     }
     for name, folder in stand_ins.items():
         if f'"{name}"' in code:
@@ -80,6 +82,25 @@ def test_the_docs_examples_run(page, run, simplifier, transferrer, models, tmp_p
         small = ["--tokens", "400", "--seeds", "1", "--episodes", "8", "--num-envs", "16"]
         assert main([*shlex.split(command.replace("\\\n", "")), *small]) == 0
         assert (tmp_path / "runs/tutorial-benchmark/curves.png").exists()
+
+
+def test_a_reasoning_gym_set_is_scored_by_its_own_verifier(chat_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["", chat_model])
+    script = {}
+    exec((EXAMPLES / "reasoning_gym_task.py").read_text().replace("10_000", "1"), script)
+    entry = script["rows"][0]["entry"]
+    replies = [[{"role": "assistant", "content": text}] for text in (f"It is {entry['answer']}.", "")]
+    assert script["solved"](replies, [entry] * 2) == [1, 0]
+    assert len(script["rewards"]) == 1
+
+
+def test_no_held_out_sum_is_trained_on_in_either_order():
+    sums = runpy.run_path(str(ROOT / "scripts/experiments/sums.py"))
+    train, validation, test = (
+        {frozenset(re.findall(r"\d+", row["prompt"][0]["content"])) for row in sums[name]}
+        for name in ("TRAIN", "VALIDATION", "TEST")
+    )
+    assert (len(train | validation | test), len(validation), len(test)) == (len(train) + 200, 100, 100)
 
 
 def test_the_controller_experiment_prints_its_table(run, capsys):

@@ -83,14 +83,17 @@ class Actor:
             self.seen, fresh = replace(now, prompt_lengths=now.lengths), torch.arange(len(now), device=now.device)
         if len(fresh) == len(now):
             self.latent = policy.prior(len(now), self.generator) * draw_latents
-            hidden, self._state = policy.prefill(self.seen, self.latent)
+            hidden, self._state = self._prefill(self.seen, self.latent)
             return hidden, fresh
         hidden, self._state = policy.step(policy.inputs(now.ids).gather(1, now.lengths[:, None])[:, 0], self._state)
         if len(fresh):
             self.latent = self.latent.index_copy(0, fresh, policy.prior(len(fresh), self.generator) * draw_latents)
-            new, state = policy.prefill(self.seen[fresh], self.latent[fresh])
+            new, state = self._prefill(self.seen[fresh], self.latent[fresh])
             hidden, self._state = hidden.index_copy(0, fresh, new.to(hidden.dtype)), put_rows(self._state, fresh, state)
         return hidden, fresh
+
+    def _prefill(self, episodes: Episodes, latent: Tensor) -> tuple[Tensor, State]:
+        return self.policy.prefill(episodes, latent)
 
 
 def with_context(seen: Episodes, env: AnyEnv | None) -> Episodes:

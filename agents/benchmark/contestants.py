@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from gymnasium.vector import VectorEnv
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO
@@ -25,7 +26,8 @@ from textenv.policies import Policy
 class Contestant(Protocol):
     """An agent as the benchmark uses it. `learn` is called many times, and `num_timesteps` must go on counting.
 
-    If `predict` has an `env` keyword, it is given the env that is being stepped.
+    If `predict` has an `env` keyword, it is given the env that is being stepped. For its KL to be measured, it also has
+    `log_probs(observation, actions, env)`: the (B,) log-probabilities of the actions that `predict` has just returned.
     """
 
     num_timesteps: int
@@ -75,6 +77,9 @@ class _Random:
         masks = action_masks(env)
         return (masks.cumsum(1) > self._rng.integers(masks.sum(1))[:, None]).argmax(1), None
 
+    def log_probs(self, observation: Any, actions: np.ndarray, env: VectorEnv) -> np.ndarray:
+        return -np.log(action_masks(env).sum(1))
+
 
 class _Sb3:
     """An SB3 algorithm on the batched env, with our network, our KL penalty and our reward updates."""
@@ -107,6 +112,13 @@ class _Sb3:
         greedy = isinstance(self._model, DQN)
         actions, state = self._model.predict(observation, state, episode_start, deterministic=greedy, **masks)
         return actions, state
+
+    def log_probs(self, observation: Any, actions: np.ndarray, env: VectorEnv) -> np.ndarray:
+        """SB3's policy keeps the distribution that it last sampled from. DQN's choice is certain."""
+        if isinstance(self._model, DQN):
+            return np.zeros(len(actions))
+        tokens = torch.as_tensor(actions, device=self._model.device)
+        return self._model.policy.action_dist.log_prob(tokens).numpy(force=True)
 
 
 def _reinforce(entry: Entry) -> Reinforce:

@@ -1,15 +1,11 @@
-"""From trials to a table, files and learning curves."""
+"""From trials to means with intervals, and to what those show."""
 
-import csv
-import json
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
 from scipy import stats
 
 from textenv.agents.benchmark.trials import Trial
@@ -19,8 +15,12 @@ from textenv.agents.benchmark.trials import Trial
 class Row:
     """One agent on one reward, over its seeds.
 
-    `curve` has the mean of each metric at each evaluation. `intervals` has the half-width of the return's 95%
-    confidence interval at each, by Student's t, and is None with one seed.
+    Attributes:
+        curve: The mean of each metric at each evaluation.
+        intervals: The half-width of the return's 95% confidence interval at each, by Student's t. None with one seed.
+        final_intervals: The same for every metric, at the last evaluation. Empty with one seed.
+        samples: By seed, the first texts of the last evaluation.
+        rates_tried: The learning rates that `learning_rate` was the best of.
     """
 
     reward: str
@@ -29,78 +29,72 @@ class Row:
     learning_rate: float
     curve: list[dict[str, float]]
     intervals: list[float] | None
+    final_intervals: dict[str, float]
+    samples: dict[int, list[str]]
+    rates_tried: list[float]
 
     @property
     def final(self) -> dict[str, float]:
         return self.curve[-1]
 
+    def passes(self, other: "Row") -> dict[str, float] | None:
+        """The evaluation from which on its return's interval lies wholly above `other`'s final one, if there is one."""
+        if not self.intervals or not other.intervals:
+            return None
+        level, first = other.final["return"] + other.intervals[-1], None
+        for point, interval in zip(self.curve, self.intervals, strict=True):
+            first = (first or point) if point["return"] - interval > level else None
+        return first
+
     def beats(self, other: "Row") -> bool:
         """Whether its final return is higher, and the two intervals do not overlap. One seed cannot show that."""
-        if not self.intervals or not other.intervals:
-            return False
-        return self.final["return"] - self.intervals[-1] > other.final["return"] + other.intervals[-1]
-
-    def reaches(self, level: float) -> dict[str, float] | None:
-        """The first evaluation with a mean return of `level` or more."""
-        return next((point for point in self.curve if point["return"] >= level), None)
+        return self.passes(other) is not None
 
 
 def summarize(trials: Sequence[Trial]) -> list[Row]:
     groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in trials:
-        if not trial.tuning:
-            groups[trial.reward, trial.agent].append(trial)
+        groups[trial.reward, trial.agent].append(trial)
     return [_row(group) for group in groups.values()]
 
 
-def _row(trials: list[Trial]) -> Row:
-    first, seeds, names = trials[0], len(trials), list(trials[0].curve[0])
+def _row(group: list[Trial]) -> Row:
+    trials, rates = [each for each in group if not each.tuning], [each.learning_rate for each in group if each.tuning]
+    first, seeds = trials[0], len(trials)
+    names = [name for name in first.curve[0] if all(name in trial.curve[0] for trial in trials)]
     metrics = np.array([[[point[name] for name in names] for point in trial.curve] for trial in trials])
     curve = [dict(zip(names, point, strict=True)) for point in metrics.mean(0).tolist()]
-    intervals = None
+    intervals, final = None, {}
     if seeds > 1:
-        intervals = (stats.t.ppf(0.975, seeds - 1) * stats.sem(metrics[..., names.index("return")])).tolist()
-    return Row(first.reward, first.agent, seeds, first.learning_rate, curve, intervals)
+        widths = stats.t.ppf(0.975, seeds - 1) * metrics.std(0, ddof=1) / seeds**0.5
+        intervals, final = widths[:, names.index("return")].tolist(), dict(zip(names, widths[-1].tolist(), strict=True))
+    samples = {trial.seed: trial.samples for trial in trials}
+    return Row(first.reward, first.agent, seeds, first.learning_rate, curve, intervals, final, samples, rates)
 
 
-def write_results(rows: Sequence[Row], folder: Path) -> None:
-    """Write `results.json`, `results.csv` and `curves.png`."""
-    (folder / "results.json").write_text(json.dumps(list(map(asdict, rows)), indent=1))
-    with (folder / "results.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["reward", "agent", "seeds", "learning_rate", *rows[0].final, "return_interval"])
-        for row in rows:
-            interval = row.intervals[-1] if row.intervals else ""
-            names = _cell(row.reward), _cell(row.agent)
-            writer.writerow([*names, row.seeds, row.learning_rate, *row.final.values(), interval])
-    _curves(rows).savefig(folder / "curves.png", dpi=110)
+def by_reward(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """The rows of each reward, under its title."""
+    return {row.reward or "The env's own reward": [r for r in rows if r.reward == row.reward] for row in rows}
 
 
-def _cell(text: str) -> str:
-    """Escape a CSV cell, as a spreadsheet would run an expression such as `-repetition` as a formula."""
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def _curves(rows: Sequence[Row]) -> Figure:
-    """A row of two plots for each reward. The random agent would only stretch the scale, so it is left out."""
-    rewards = list(dict.fromkeys(row.reward for row in rows))
-    agents = list(dict.fromkeys(row.agent for row in rows if row.final["tokens"]))
-    figure = Figure(figsize=(10, 3.3 * len(rewards)), layout="constrained")
-    for reward, pair in zip(rewards, figure.subplots(len(rewards), 2, squeeze=False, sharey="row"), strict=True):
-        for axes, unit in zip(pair, ("tokens", "seconds"), strict=True):
-            for row in rows:
-                if row.reward != reward or row.agent == "random":
-                    continue
-                if not row.final["tokens"]:
-                    axes.axhline(row.final["return"], color="grey", linestyle="--", label=row.agent)
-                    continue
-                x, y = ([point[name] for point in row.curve] for name in (unit, "return"))
-                colour = f"C{agents.index(row.agent)}"
-                axes.errorbar(
-                    x, y, row.intervals, color=colour, marker="o", markersize=4, elinewidth=0.6, label=row.agent
-                )
-            axes.set(xlabel=f"Training {unit}", ylabel="Return", xscale="log")
-            axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,.10g}", minor_formatter="")
-            axes.set_title(reward or "The env's own reward", parse_math=False)
-        pair[0].legend(fontsize="small")
-    return figure
+def findings(rows: Sequence[Row]) -> Iterator[str]:
+    """Sentences on one reward's rows. A difference is claimed only where the intervals do not overlap."""
+    if not (untrained := next((row for row in rows if row.agent == "pretrained"), None)):
+        return
+    learners = [row for row in rows if row.final["tokens"] and row.beats(untrained)]
+    if not untrained.intervals:
+        yield "One seed cannot show that an agent beat the untrained policy. Give --seeds 3 or more."
+    elif not learners:
+        yield "No agent beat the untrained policy by more than the intervals."
+    else:
+        yield f"Above the untrained policy by more than the intervals: {', '.join(row.agent for row in learners)}."
+    for row, other in permutations(learners, 2):
+        if point := row.passes(other):
+            time, tokens = (point[unit] / other.final[unit] for unit in ("seconds", "tokens"))
+            known = "kl" in point and "kl" in other.final
+            kl = f", at a KL of {point['kl']:.2f} against {other.final['kl']:.2f}" if known else ""
+            shares = f"{time:.0%} of its time and {tokens:.0%} of its tokens"
+            yield f"{row.agent} passed {other.agent}'s final return by {shares}{kl}."
+    for row in rows:
+        if row.rates_tried and row.learning_rate in (min(row.rates_tried), max(row.rates_tried)):
+            yield f"{row.agent}'s best learning rate, {row.learning_rate:g}, is at an edge of those tried. Add more."

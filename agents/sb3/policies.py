@@ -1,12 +1,11 @@
 """SB3 policies made of one of ours. Each starts as exactly that policy, with its latent at 0.
 
 A stock MLP reads token ids as magnitudes, which is no contest. Pass one of these as the policy class, with
-`policy_kwargs={"start": RUN}`.
+`policy_kwargs={"start": START}`: a run folder, a Hugging Face model's name or folder, or a policy.
 """
 
 from copy import deepcopy
-from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import torch
 from gymnasium import spaces
@@ -14,13 +13,11 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import Tensor, nn
-from torch.nn import functional
 
-from textenv.episodes import Episodes, Observations
+from textenv.agents.sb3.features import PrefixFeatures
 from textenv.errors import require
 from textenv.policies import Policy
 from textenv.runs import RunLike
@@ -28,35 +25,6 @@ from textenv.runs.loading import load_policy
 
 LOWEST_LOGIT = -100.0
 """Stands in for −∞ at the special ids, which would make SB3's entropy NaN."""
-_ROWS_PER_BUCKET = 64
-
-
-class PrefixFeatures(BaseFeaturesExtractor):
-    """Reads each observation with a copy of `policy`, and gives the vector that it predicts the next token from."""
-
-    def __init__(self, observation_space: spaces.Space[Any], policy: Policy) -> None:
-        super().__init__(observation_space, policy.hidden_size)
-        self.policy = deepcopy(policy).eval()
-        self.policy.freeze_for_rl()
-        self._prompted = getattr(observation_space, "prompted", False)
-
-    def train(self, mode: bool = True) -> Self:
-        """Dropout stays off, as it does in `Reinforce`."""
-        return self
-
-    def forward(self, observations: Observations) -> Tensor:
-        """B observations → (B, width). Prefixes of like length are read together, to spend little on padding."""
-        episodes = Episodes.from_observations(self.policy.vocabulary, observations)
-        order, parts, pad_id = episodes.lengths.argsort(), [], episodes.vocabulary.pad_id
-        for batch in episodes[order].batches(max(_ROWS_PER_BUCKET, len(episodes) // 8)):
-            latent = torch.zeros(len(batch), self.policy.latent_size, device=batch.device)
-            # An observation does not show where its prompt ends, and a policy only needs to know that it has one.
-            given, ids = batch.lengths.clamp(max=int(self._prompted)), functional.pad(batch.ids, (0, 1), value=pad_id)
-            hidden = self.policy.hidden_states(
-                replace(batch, ids=ids, lengths=batch.lengths + 1, prompt_lengths=given), latent
-            )
-            parts.append(hidden.take_along_dim(batch.lengths[:, None, None], dim=1)[:, 0].float())
-        return torch.cat(parts)[order.argsort()]
 
 
 class _OutputLayer(nn.Module):
@@ -117,7 +85,10 @@ class _StartsFromOurs:
     ) -> None:
         require(start is not None, 'Say which weights to start from: policy_kwargs={"start": RUN}.')
         policy = load_policy(start)
-        require(action_space.n == len(policy.vocabulary), "`start` has another vocabulary. Give the env tokenizer=RUN.")
+        require(
+            action_space.n == len(policy.vocabulary),
+            "`start` has another vocabulary. Give it to the env as tokenizer=.",
+        )
         keywords |= {"features_extractor_class": PrefixFeatures, "features_extractor_kwargs": {"policy": policy}}
         construct: Any = super().__init__
         construct(observation_space, action_space, lr_schedule, **self._defaults(policy.hidden_size) | keywords)
@@ -159,7 +130,8 @@ class TextQPolicy(_StartsFromOurs, DQNPolicy):
         return {"net_arch": []}
 
     def _attach(self, learning_rate: float) -> None:
-        """`make_q_net` has done it, for the network and for its target."""
+        """`make_q_net` has done it. The target network reads only replayed batches, and changes with no gradient."""
+        cast(PrefixFeatures, self.q_net_target.features_extractor).keeps_state = False
 
     def make_q_net(self) -> QNetwork:
         network = super().make_q_net()

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from torch.testing import assert_close
 
 from textenv.agents import Reinforce
+from textenv.agents.actor import Actor
 from textenv.agents.sb3 import (
     KlAnchor,
     MaskableTextPolicy,
@@ -22,6 +25,7 @@ from textenv.agents.sb3 import (
 from textenv.episodes import Episodes
 from textenv.errors import InputError
 from textenv.rewards import Discriminator
+from textenv.runs.loading import load_policy
 
 ID = "textenv/Generate-v0"
 ON_POLICY = {"n_steps": 16, "batch_size": 64, "n_epochs": 1}
@@ -82,6 +86,44 @@ def test_each_algorithm_starts_from_our_weights_trains_them_and_the_discriminato
     model.save(tmp_path / "model")
     expected = model.predict(observations, deterministic=True)[0]
     np.testing.assert_equal(algorithm.load(tmp_path / "model").predict(observations, deterministic=True)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "prompts"), [("guided", ["", "two"]), ("gpt2", None), ("gpt2", ["a", "two sad"]), ("t5", ["a", "two sad"])]
+)
+def test_a_rollout_reads_each_token_once_and_gives_what_reading_whole_prefixes_gives(run, models, kind, prompts):
+    class Compare(BaseCallback):
+        def _on_step(self):
+            twin.load_state_dict(self.model.policy.state_dict())
+            whole = twin.evaluate_actions(self.locals["obs_tensor"], torch.as_tensor(self.locals["actions"]))[1]
+            assert_close(self.locals["log_probs"], whole.detach(), atol=1e-4, rtol=0)
+            return True
+
+    start = models.get(kind, run)
+    envs = gym.make_vec(ID, 3, tokenizer=start, prompts=prompts, max_length=12, reward="length(3)")
+    model = A2C(TextPolicy, TextVecEnv(envs), 0.01, policy_kwargs={"start": start}, seed=0, device="cpu")
+    twin = TextPolicy(model.observation_space, model.action_space, model.lr_schedule, start=start)
+    with patch.object(Actor, "_prefill", autospec=True, side_effect=Actor._prefill) as prefill:
+        reads = prefill.call_args_list
+        model.learn(3 * 15, Compare())
+    episodes = len(model.ep_info_buffer)
+    assert 3 * 3 <= sum(len(call.args[1]) for call in reads) <= 3 * 3 + episodes  # Once an update, and once an episode.
+
+
+@pytest.mark.parametrize("lora", [None, 2])
+def test_ppo_trains_a_hugging_face_model_and_reloads_it(models, tmp_path, lora):
+    start = load_policy(models["gpt2"], lora=lora) if lora else models["gpt2"]
+    env = TextVecEnv(gym.make_vec(ID, 4, tokenizer=models["gpt2"], prompts=["a", "two"], max_length=6))
+    model = PPO(TextPolicy, env, 0.05, n_steps=16, n_epochs=1, policy_kwargs={"start": start}, seed=0)
+    observations = env.reset()
+    before = model.predict(observations, deterministic=True)[0]
+    model.learn(128, KlAnchor(start)).save(tmp_path / "model")
+    after = model.predict(observations, deterministic=True)[0]
+    assert (after != before).any()
+    np.testing.assert_equal(PPO.load(tmp_path / "model").predict(observations, deterministic=True)[0], after)
+    np.testing.assert_equal(
+        Reinforce(env.envs, trained_policy(model)).predict(observations, deterministic=True)[0], after
+    )
 
 
 def test_the_anchor_charges_each_token_its_log_ratio_to_the_reference(run):

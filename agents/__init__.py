@@ -1,7 +1,7 @@
 """Agents, and each method's training recipe."""
 
 from textenv.agents.control.controller import GuiderMPC
-from textenv.agents.control.planning import MpcSettings
+from textenv.agents.control.settings import MpcSettings
 from textenv.agents.recipes.difficulty import DifficultySettings, train_difficulty
 from textenv.agents.recipes.finetune import FinetuneSettings, train_finetune
 from textenv.agents.recipes.generate import PRESETS, GenerateSettings, train_generate

@@ -1,20 +1,18 @@
 """Answering observations, with a policy alone or with a planner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from textenv.agents.control.planning import Planner, SearchState
-from textenv.backend.linear import cached_weights
 from textenv.envs.wrappers import AnyEnv, running_episodes
 from textenv.episodes import Episodes, Observations
 from textenv.plugins import Chunk, DenseReward
 from textenv.plugins.stepping import DenseStates
 from textenv.policies import Policy
 from textenv.policies.decoding import choose
-from textenv.states import State, put_rows, take_rows
+from textenv.states import State, put_rows
 
 
 class Actor:
@@ -69,18 +67,9 @@ class Actor:
 
     def _observe(self, observations: Observations, *, draw_latents: bool) -> tuple[Tensor, Tensor]:
         """Bring the state up to date. Returns what predicts each row's next token, and the rows that are new."""
-        policy, before = self.policy, self.seen
-        now = Episodes.from_observations(policy.vocabulary, observations).to(policy.device)
-        policy.check_episodes(now)
-        if before.ids.shape == now.ids.shape:
-            follows = ((now.ids == before.ids) | now.last).all(1) & (now.lengths == before.lengths + 1) & ~before.ended
-            for old, new in ((before.sources, now.sources), (before.targets, now.targets)):
-                if old is not None and new is not None:
-                    follows &= (old == new).view(len(now), -1).all(1)
-            self.seen = replace(now, prompt_lengths=torch.where(follows, before.prompt_lengths, now.lengths))
-            fresh = torch.nonzero(~follows)[:, 0]
-        else:
-            self.seen, fresh = replace(now, prompt_lengths=now.lengths), torch.arange(len(now), device=now.device)
+        policy = self.policy
+        self.seen, fresh = followed(policy, self.seen, observations)
+        now = self.seen
         if len(fresh) == len(now):
             self.latent = policy.prior(len(now), self.generator) * draw_latents
             hidden, self._state = self._prefill(self.seen, self.latent)
@@ -96,6 +85,21 @@ class Actor:
         return self.policy.prefill(episodes, latent)
 
 
+def followed(policy: Policy, before: Episodes, observations: Observations) -> tuple[Episodes, Tensor]:
+    """The observed episodes, and the new rows: any that is not its row of `before` plus a token is all prompt."""
+    now = Episodes.from_observations(policy.vocabulary, observations).to(policy.device)
+    policy.check_episodes(now)
+    if before.ids.shape != now.ids.shape:
+        return replace(now, prompt_lengths=now.lengths), torch.arange(len(now), device=now.device)
+    follows = ((now.ids == before.ids) | now.last).all(1) & (now.lengths == before.lengths + 1) & ~before.ended
+    for old, new in ((before.sources, now.sources), (before.targets, now.targets)):
+        if old is not None and new is not None:
+            follows &= (old == new).view(len(now), -1).all(1)
+    return replace(now, prompt_lengths=torch.where(follows, before.prompt_lengths, now.lengths)), torch.nonzero(
+        ~follows
+    )[:, 0]
+
+
 def with_context(seen: Episodes, env: AnyEnv | None) -> Episodes:
     """The episodes of `env`, with what observations leave out, if they are the ones `seen`. Otherwise those."""
     if env is None:
@@ -105,42 +109,25 @@ def with_context(seen: Episodes, env: AnyEnv | None) -> Episodes:
     return running if same else seen
 
 
-class PlanningActor(Actor):
-    """Follows a planner's plans, and plans again for each row that has used up its stride or left its plan."""
+class PlanningActor:
+    """Has `write` finish each new episode, and follows that text. A row that leaves its text is planned again."""
 
-    def __init__(self, planner: Planner, generator: torch.Generator | None = None) -> None:
-        super().__init__(planner.policy, generator)
-        self._planner = planner
-        self._dense: tuple[State, ...] = ()
-        self._plans = self._committed = torch.empty(0)
+    def __init__(self, policy: Policy, write: Callable[[Episodes, float], Episodes]) -> None:
+        self._policy, self._write = policy, write
+        self._seen = Episodes.from_prompts(policy.vocabulary, [], 1)
+        self._plans = self._seen.ids
 
     @torch.no_grad()
-    @cached_weights()
     def act(self, observations: Observations, temperature: float = 1.0, env: AnyEnv | None = None) -> Tensor:
-        """`temperature` is that of the proposals."""
-        hidden, fresh = self._observe(observations, draw_latents=temperature > 0)
-        seen, planner = self.seen, self._planner
-        self._carry(fresh, hidden)
-        if len(due := torch.nonzero(~seen.ended & (self._committed <= seen.lengths))[:, 0]):
-            now = SearchState(seen, hidden, self._state, self._dense, self._plans).rows(due)
-            self._plans[due], sums = planner.plan(now, temperature, self.generator)
-            planner.check(sums)
-            self._committed[due] = now.episodes.lengths + (planner.settings.stride or 1)
-        planned = self._plans.gather(1, seen.ahead(1))[:, 0]
-        return planned.masked_fill(seen.ended, self.policy.vocabulary.eos_id)
-
-    def _carry(self, fresh: Tensor, hidden: Tensor) -> None:
-        """Bring each dense state up to date with the observations, and forget any plan that they have left."""
-        seen, planner = self.seen, self._planner
-        if len(fresh) == len(seen):
-            new = planner.begin(seen, hidden, self._state)
-            self._dense, self._plans, self._committed = new.dense, new.plans.clone(), seen.lengths.clone()
-            return
-        newest = (seen.lengths[:, None] - 1).clamp(min=0)
-        _, self._dense = planner.read_on(Chunk(seen, seen.ids.gather(1, newest), newest), self._dense)
-        left = (seen.ids != self._plans).gather(1, newest)[:, 0].index_fill(0, fresh, True)
-        self._plans[left], self._committed[left] = seen.ids[left], 0
-        if len(fresh):
-            new = planner.begin(seen[fresh], hidden[fresh], take_rows(self._state, fresh))
-            self._dense = tuple(put_rows(old, fresh, state) for old, state in zip(self._dense, new.dense, strict=True))
-            self._plans[fresh] = new.plans
+        """As `Actor.act`. `temperature` is that of the proposals."""
+        seen, fresh = followed(self._policy, self._seen, observations)
+        vocabulary, plans = seen.vocabulary, self._plans if len(fresh) < len(seen) else seen.ids.clone()
+        left = ((seen.ids != plans) & (seen.positions < seen.lengths[:, None])).any(1)
+        due = left.index_fill(0, fresh, True) | (plans.gather(1, seen.ahead(1))[:, 0] == vocabulary.pad_id)
+        if (due & ~seen.ended).any():
+            known = with_context(seen, env)
+            if len(rows := torch.nonzero(due & ~known.ended)[:, 0]):
+                plans[rows] = self._write(known[rows], temperature).ids
+        self._seen, self._plans = seen, plans
+        planned = plans.gather(1, seen.ahead(1))[:, 0]
+        return planned.masked_fill(seen.ended | (planned == vocabulary.pad_id), vocabulary.eos_id)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from textenv.agents.actor import Actor
+from textenv.agents.actor import Actor, PlanningActor
 from textenv.backend.devices import resolve_device
 from textenv.backend.distributed import main_process_only
 from textenv.backend.precision import Precision
@@ -78,7 +78,7 @@ class Agent:
 
     def forget(self) -> None:
         """Drop what `predict` remembers of the episodes it is following. It is stale once the weights change."""
-        self._actor = Actor(self.policy, self._generator, self.constraints)
+        self._actor: Actor | PlanningActor = Actor(self.policy, self._generator, self.constraints)
 
     def predict(
         self,

@@ -21,6 +21,7 @@ from textenv.rewards.discriminator import Discriminator
 from textenv.rewards.exact_match import ExactMatch
 from textenv.rewards.fluency import Fluency
 from textenv.rewards.guider import GuiderMatching
+from textenv.rewards.keywords import Keywords
 from textenv.rewards.length import Length
 from textenv.rewards.meaning import Meaning
 from textenv.rewards.repetition import Repetition
@@ -44,6 +45,7 @@ __all__ = [
     "ExactMatch",
     "Fluency",
     "GuiderMatching",
+    "Keywords",
     "Length",
     "Meaning",
     "Repetition",

@@ -23,6 +23,8 @@ class Bleu(ReferenceReward):
             completion is compared with them by sacreBLEU.
     """
 
+    scores_prefixes = True
+
     def __init__(
         self, data: Data | None = None, n: int = 4, *, pairs: Data | None = None, column: str | None = None
     ) -> None:

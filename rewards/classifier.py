@@ -18,6 +18,7 @@ class Classifier(OnDevice, TerminalReward):
     """
 
     network: TextClassifier
+    scores_prefixes = True
 
     def __init__(self, model: ModelName, label: str | None = None, goal: Goal | None = None) -> None:
         self.network = TextClassifier(model)

@@ -31,6 +31,7 @@ class Discriminator(Learned, TerminalReward):
     """
 
     network: SentenceClassifier
+    scores_prefixes = True
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
-"""Model-predictive control: plan a few tokens ahead, commit to one, and plan again."""
+"""Model-predictive control: plan a few tokens ahead, commit to the best, and plan again."""
 
+import math
 from dataclasses import asdict
 from functools import partial
 from typing import Any, Self
@@ -8,7 +9,9 @@ import torch
 
 from textenv.agents.actor import PlanningActor
 from textenv.agents.agent import Agent, initial_policy, with_overrides
-from textenv.agents.control.planning import MpcSettings, Planner
+from textenv.agents.control.scoring import Scorer
+from textenv.agents.control.search import Search
+from textenv.agents.control.settings import MpcSettings
 from textenv.agents.reinforce.advantages import discounted
 from textenv.agents.rollouts import Collector
 from textenv.backend import distributed
@@ -32,13 +35,14 @@ from textenv.tasks import task_for
 class GuiderMPC(Agent):
     """Steers any of our policies towards a reward, without changing its weights.
 
-    Until `learn` has fitted a value of the prefix, terminal plug-ins count by rolling each continuation to its end.
+    It keeps several partial texts for each output. Terminal plug-ins count through the value that `learn` fits or,
+    until then, by scoring each continuation: as it stands if they can score prefixes, and else rolled to its end.
 
     Args:
         policy: An agent, a policy, a run folder or a Hugging Face model.
         env: Where the reward comes from, and where `learn` plays. The default is the agent's.
         reward: What to steer by. The default is the env's reward or, with no env, the guider's feature matching.
-        settings: How to look ahead. Any field can also be given as a keyword.
+        settings: How to search. Any field can also be given as a keyword.
         seed: Makes learning and sampling repeat.
         device: The default is the agent's, or else CUDA when there is one.
 
@@ -67,7 +71,7 @@ class GuiderMPC(Agent):
         if (limits := task or agent or run) is None:
             raise InputError("A bare policy has no max_length. Pass an env too, or an agent or a run instead.")
         network = agent.policy if agent else initial_policy(policy, task, 0)
-        self.settings = with_overrides(settings or MpcSettings(), overrides).for_policy(network)
+        self.settings = with_overrides(settings or MpcSettings(), overrides)
         if isinstance(reward, str):
             reward = (task or task_for(network.goal, tokenizer=self.run or network.vocabulary)).make_reward(reward)
         require(reward is not None or task or not network.goal, "To steer a rewrite, give an env or a reward.")
@@ -82,18 +86,17 @@ class GuiderMPC(Agent):
         return GuiderMatching(policy) if self.env is None else effective_reward(self.env)
 
     def forget(self) -> None:
-        self._actor = PlanningActor(self._planner(), self._generator)
+        self._actor = PlanningActor(self.policy, self.write)
 
     @cached_weights()
     def write(
         self, start: Episodes, temperature: float, generator: torch.Generator | None = None, top_p: float = 1.0
     ) -> Episodes:
-        require(top_p == 1, "The controller takes no top_p.")
+        require(0 <= temperature < math.inf, f"The temperature is 0 or more, not {temperature}.")
         self.policy.check_episodes(start)
-        finish = partial(self._planner().write, temperature=temperature, generator=generator or self._generator)
-        return in_batches(
-            finish, start, max(1, 2 * self.policy.episodes_per_batch // self.settings.candidates), self.device
-        )
+        search = Search(self.policy, Scorer(self.reward, self.constraints, self.value), self.settings)
+        finish = partial(search, temperature=temperature, top_p=top_p, generator=generator or self._generator)
+        return in_batches(finish, start, max(1, self.policy.episodes_per_batch // search.rows_per_output), self.device)
 
     def learn(self, total_timesteps: int) -> Self:
         """Fit the value of a prefix to this many more tokens of the policy's own episodes, by squared error.
@@ -123,23 +126,20 @@ class GuiderMPC(Agent):
         estimates, _ = self.value(episodes.ids, self.value.start(episodes))
         optimizer_step(self._optimizer, ((estimates - to_come) * unfinished).square().mean(), max_norm=1.0)
 
-    def _planner(self) -> Planner:
-        return Planner(self.policy, self.reward, self.settings, self.value)
-
     def save(self, path: PathArgument, *, overwrite: bool = False) -> None:
-        """Write the policy, the settings and any learned value to a run folder. The reward is not saved."""
-        state = {"mpc": {"settings": asdict(self.settings), "tokens": self.num_timesteps}}
+        """Write the policy, the settings and any learned value to a run folder. Of the reward, only the name is."""
+        state = {"mpc": {"settings": asdict(self.settings), "tokens": self.num_timesteps, "reward": repr(self.reward)}}
         self._save(path, state, overwrite, **{"value": self.value} if self.value else {})
 
     @classmethod
     def load(cls, path: RunLike, env: AnyEnv | None = None, **keywords: Any) -> Self:
         """The controller that `save` wrote. Give it the env, or the `reward`, that it had."""
         run = Run(path)
-        state = run.state().get("mpc", {"settings": {}, "tokens": 0})
-        agent = cls(run, env, settings=keywords.pop("settings", MpcSettings(**state["settings"])), **keywords)
+        state = run.state().get("mpc", {"settings": asdict(MpcSettings()), "tokens": 0})
+        settings = MpcSettings(**{"particles": 1} | state["settings"])  # Version 0.3 kept one text.
+        agent = cls(run, env, settings=keywords.pop("settings", settings), **keywords)
         agent.num_timesteps = state["tokens"]
         if run.has("value"):
             require(env is not None or "reward" in keywords, f"The value in {path} needs the env or reward it is of.")
             agent.value = run.value().to(agent.device)
-            agent.forget()
         return agent

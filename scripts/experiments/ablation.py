@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 
 import tyro
 
-from textenv.agents import PRESETS, GenerateSettings, GuiderMPC, MleSettings, train_generate
+from textenv.agents import PRESETS, GenerateSettings, GuiderMPC, MleSettings, MpcSettings, train_generate
 from textenv.agents.agent import Agent
 from textenv.data import Corpus, load_corpus
 from textenv.metrics.intervals import Metrics
@@ -16,6 +16,7 @@ from textenv.runs import Run
 from textenv.tasks.evaluation.generation import Evaluator, at_self_bleu
 
 _COLUMNS = {"bleu_4": "BLEU-4", "temperature": "Temperature", "length": "Length", "near_copies": "Near-copies"}
+_ONE_TEXT_CONTROLLER = MpcSettings(particles=1, candidates=4, horizon=4, softness=0.25)
 
 
 def ablate(
@@ -64,7 +65,7 @@ def _agents(folder: Path, corpus: Corpus, base: GenerateSettings, rl_steps: int)
             Run(shutil.copytree(gated.path, folder / name)).amend(settings=asdict(settings))
         runs[name] = train_generate(folder / name, corpus, replace(settings, rl_steps=rl_steps), resume=True)
     agents = {name: Agent(run.policy(), run.max_length, base.seed, "auto") for name, run in runs.items()}
-    return agents | {"the gate and the controller, K = 4": GuiderMPC(agents["the gate"], candidates=4)}
+    return agents | {"the gate and the controller, K = 4": GuiderMPC(agents["the gate"], settings=_ONE_TEXT_CONTROLLER)}
 
 
 def _matched(agent: Agent, evaluator: Evaluator, texts: int, level: float) -> Metrics | None:

@@ -1,63 +1,166 @@
-"""The controller against best-of-N sampling at equal compute: `python controller.py RUN REWARD`."""
+"""The controller against best-of-N, by CPU time: `python controller.py compare POLICY REWARD OUT`, then `plot`."""
 
+import json
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 import tyro
 
-from textenv.agents import GuiderMPC
-from textenv.agents.agent import Agent
+from textenv.agents import GuiderMPC, MpcSettings
+from textenv.agents.agent import Agent, initial_policy
 from textenv.envs.wrappers import tasks_of
 from textenv.episodes import Episodes
 from textenv.metrics import self_bleu, tokenize
-from textenv.runs import Run
+from textenv.metrics.entailment import EntailmentModel
+from textenv.metrics.intervals import Metrics
+from textenv.metrics.pretrained import Perplexity
+from textenv.plugins import Reward
+from textenv.runs import Run, is_run
+
+_ROWS_AT_A_TIME = 16_384
 
 
 def compare(
-    run: Path,
+    policy: str,
     reward: str,
+    out: Path,
     /,
     texts: int = 256,
-    candidates: tuple[int, ...] = (2, 8, 32),
-    horizon: int = 4,
-    value_tokens: int = 500_000,
+    samples: tuple[int, ...] = (1, 8, 32, 128),
+    particles: tuple[int, ...] = (2, 8, 32),
+    settings: MpcSettings = MpcSettings(),  # noqa: B008
+    temperature: float = 1.0,
+    value_tokens: int = 0,
+    prompts: str | None = None,
+    split: str = "test",
+    max_new_tokens: int | None = None,
+    hypothesis: str | None = None,
 ) -> None:
-    """Print a Markdown table. Best-of-N has N = K × horizon, and so has the controller that commits to a whole horizon,
-    so that all run the policy about as many times.
+    """Print a Markdown table, and save it and each row's texts in `out`. Times include the reward's.
+
+    Args:
+        policy: A run, whose pre-trained weights are used, or a Hugging Face model.
+        reward: A reward expression.
+        out: A folder.
+        texts: How many each row writes.
+        samples: Each N of best-of-N, in rising order. Each row draws only the samples that the one before lacks, and
+            adds that one's time.
+        particles: Each number of particles.
+        settings: The controller's other settings.
+        temperature: Of the controller's proposals.
+        value_tokens: Also run the controller with a value that is fitted on this many tokens.
+        prompts: A named set or a file, whose first `texts` are used.
+        split: Which part of a named set.
+        max_new_tokens: The most tokens in a completion.
+        hypothesis: Also measure how far each text entails this, by an NLI model, and its perplexity under GPT-2.
     """
-    folder = Run(run)
-    env = gym.make_vec("textenv/Generate-v0", tokenizer=folder, data=folder.source, reward=reward)
-    plain = Agent(folder.policy("pretrained"), folder.max_length, seed=0, device="auto")
-    controller = GuiderMPC(plain, env, horizon=horizon).learn(value_tokens)
-    score, generator = controller.reward.score, torch.Generator(plain.device).manual_seed(0)
+    run = Run(policy) if is_run(Path(policy)) else None
+    given: dict[str, Any] = {"prompts": prompts, "split": split} if prompts else {"data": run and run.source}
+    env = gym.make_vec("textenv/Generate-v0", tokenizer=policy, reward=reward, max_new_tokens=max_new_tokens, **given)
+    task = tasks_of(env)[0]
+    plain = Agent(run.policy("pretrained") if run else initial_policy(policy, task, 0), task.max_length, 0, "cpu")
+    start = task.prompts[torch.arange(texts) % len(task.prompts)]
+    rows, judges = list[dict[str, Any]](), _judges(hypothesis) if hypothesis else {}
+    out.mkdir(parents=True, exist_ok=True)
 
-    def best_of(count: int) -> Episodes:
-        pool = plain.write(tasks_of(env)[0].blank(texts * count), 1.0, generator)
-        return pool[score(pool).total.view(texts, count).argmax(1) + count * torch.arange(texts, device=plain.device)]
+    def report(method: str, label: str, episodes: Episodes, seconds: float, **more: float) -> None:
+        metrics = _metrics(episodes, task.reward, plain) | {
+            name: judge(episodes.texts) for name, judge in judges.items()
+        }
+        if not rows:
+            print(f"| | {' | '.join(metrics)} | Seconds |\n{'|---' * (len(metrics) + 2)}|")
+        print(f"| {label} | {' | '.join(f'{value:.4g}' for value in metrics.values())} | {seconds:.2f} |", flush=True)
+        rows.append({"method": method, "Seconds": seconds, **metrics, **more})
+        (out / f"{label}.txt").write_text("".join(" ".join(text.split()) + "\n" for text in episodes.texts), "utf-8")
+        (out / "rows.json").write_text(json.dumps(rows, indent=1))
 
-    def planned(count: int, softness: float | None, stride: int = 1) -> Episodes:
-        planner = GuiderMPC(plain, env, candidates=count, horizon=horizon, softness=softness, stride=stride)
-        planner.value = controller.value
-        return planner.write(tasks_of(env)[0].blank(texts), 1.0, generator)
+    task.reward.score(GuiderMPC(plain, env, particles=1).write(start[:2], 1.0))  # So that no row pays for warming up.
+    best, seconds, drawn = None, 0.0, 0
+    for count in samples:
+        best, more = _timed(partial(_best_of, plain, task.reward, start, count - drawn, best))
+        seconds, drawn = seconds + more, count
+        report("Best of N", f"Best of {count}", best[0], seconds)
+    for tokens in dict.fromkeys((0, value_tokens)):
+        controller, fitting = _timed(partial(GuiderMPC(plain, env).learn, tokens))
+        method = "Controller with a value" if tokens else "Controller"
+        for count in particles:
+            controller.settings = replace(settings, particles=count)
+            episodes, seconds = _timed(partial(controller.write, start, temperature))
+            report(method, f"{method}, {count} particles", episodes, seconds, seconds_of_fitting=fitting)
 
-    rows: dict[str, Callable[[], Episodes]] = {"sampling": partial(best_of, 1)}
-    for count in candidates:
-        rows[f"controller, K = {count}"] = partial(planned, count, 0)
-        rows[f"controller, K = {count * horizon}, stride {horizon}"] = partial(planned, count * horizon, 0, horizon)
-        rows[f"best of {count * horizon}"] = partial(best_of, count * horizon)
-    rows["controller, sampling"] = partial(planned, controller.settings.candidates, controller.settings.softness)
-    print("| | Return (95%) | Self-BLEU-4 | Length | Seconds |\n|---|---|---|---|---|")
-    for name, write in rows.items():
-        began, episodes = time.perf_counter(), write()
-        seconds, returns = time.perf_counter() - began, score(episodes).total
-        mean = f"{returns.mean():.2f} ± {1.96 * returns.std() / texts**0.5:.2f}"
-        likeness, length = self_bleu(tokenize(episodes.texts)), episodes.text_lengths.float().mean()
-        print(f"| {name} | {mean} | {likeness:.2f} | {length:.1f} | {seconds:.1f} |", flush=True)
+
+def plot(picture: Path, folders: list[Path], /) -> None:
+    """Draw return against time, with a panel for each folder that `compare` wrote."""
+    from matplotlib.figure import Figure
+
+    columns = min(3, len(folders))
+    figure = Figure(figsize=(4 * columns, 3 * (lines := -(-len(folders) // columns))), layout="constrained")
+    for index, folder in enumerate(folders, start=1):
+        rows, axes = json.loads((folder / "rows.json").read_text()), figure.add_subplot(lines, columns, index)
+        for method in dict.fromkeys(row["method"] for row in rows):
+            seconds, returns, errors = (
+                [row[key] for row in rows if row["method"] == method] for key in ("Seconds", "Return", "±")
+            )
+            axes.errorbar(seconds, returns, errors, marker="o", label=method)
+        axes.set(title=folder.name, xscale="log", xlabel="CPU seconds", ylabel="Return")
+        axes.legend()
+    figure.savefig(picture, dpi=90)
+
+
+def _best_of(
+    plain: Agent, reward: Reward, start: Episodes, count: int, best: tuple[Episodes, torch.Tensor] | None
+) -> tuple[Episodes, torch.Tensor]:
+    """The best text for each start and its return, among `best` and `count` more samples."""
+    outputs = torch.arange(len(start))
+    for copies in torch.arange(count).split(max(1, _ROWS_AT_A_TIME // len(start))):
+        pool = plain.write(start[outputs.repeat_interleave(len(copies))], 1.0)
+        returns, columns = reward.score(pool).total.view(len(start), -1).max(1)
+        texts = pool[columns + len(copies) * outputs]
+        if best is not None:
+            returns, newer = torch.stack([best[1], returns]).max(0)
+            texts = Episodes.join([best[0], texts])[outputs + len(start) * newer]
+        best = texts, returns
+    assert best is not None
+    return best
+
+
+def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    began = time.process_time()
+    return work(), time.process_time() - began
+
+
+def _metrics(episodes: Episodes, reward: Reward, plain: Agent) -> Metrics:
+    returns = reward.score(episodes).total
+    metrics = {
+        "Return": returns.mean().item(),
+        "±": 1.96 * returns.std().item() / len(returns) ** 0.5,
+        "Length": (episodes.text_lengths - episodes.prompt_lengths).float().mean().item(),
+        "Self-BLEU-4": self_bleu(tokenize(episodes.completions)),
+        "Log-probability": -plain.policy.held_out_nll(episodes),
+    }
+    if "references" in episodes.column_names:
+        from sacrebleu import corpus_bleu
+
+        references = list(zip_longest(*episodes.column("references")))
+        metrics["BLEU"] = corpus_bleu(episodes.completions, references, lowercase=True, force=True).score
+    return metrics
+
+
+def _judges(hypothesis: str) -> dict[str, Callable[[list[str]], float]]:
+    entailment = EntailmentModel()
+    return {
+        "Entailment": lambda texts: float(np.mean(entailment(texts, [hypothesis] * len(texts)))),
+        "Perplexity": Perplexity(),
+    }
 
 
 if __name__ == "__main__":
-    tyro.cli(compare)
+    tyro.extras.subcommand_cli_from_dict({"compare": compare, "plot": plot})

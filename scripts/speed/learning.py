@@ -146,18 +146,16 @@ def against_sb3(name: str, conditions: Conditions) -> Race:
 
 
 def controller(conditions: Conditions) -> Race:
-    """Both run the policy K × c times for each token that they keep."""
+    """Both run the policy 8 times for each token that they keep."""
     policy = policy_of(conditions.device, guided=True)
     adversarial_reward(policy)
     plain, reward = Agent(policy, _LENGTH, 0, conditions.device), GuiderMatching(policy)
-    planner, start = GuiderMPC(plain, reward=reward), Episodes.from_prompts(policy.vocabulary, [""] * 64 * 32, _LENGTH)
+    planner, start = GuiderMPC(plain, reward=reward), Episodes.from_prompts(policy.vocabulary, [""] * 64 * 8, _LENGTH)
 
-    def best_of_32() -> float:
-        return len(reward.score(plain.write(start, 1.0)).total) / 32
+    def best_of_8() -> float:
+        return len(reward.score(plain.write(start, 1.0)).total) / 8
 
-    return Race(
-        "texts", lambda: len(planner.generate(64)), "best of 32", best_of_32, 32 * _LENGTH * _operations(policy)
-    )
+    return Race("texts", lambda: len(planner.generate(64)), "best of 8", best_of_8, 8 * _LENGTH * _operations(policy))
 
 
 def eager_controller(conditions: Conditions) -> Race:
@@ -202,6 +200,6 @@ RACES: dict[str, Callable[[Conditions], Race]] = {
     "Update: ten times the length": partial(tenfold, 10 * _LENGTH, 100),
     "Reinforce against A2C": partial(against_sb3, "a2c"),
     "Reinforce against PPO": partial(against_sb3, "ppo"),
-    "Controller: K = 8, c = 4": eager_controller,
+    "Controller: 8 particles": eager_controller,
     "Controller, against best-of-N": controller,
 }

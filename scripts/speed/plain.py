@@ -135,25 +135,28 @@ class PlainReinforce:
 
 
 @torch.no_grad()
-def plain_controller(policy: Any, texts: int, length: int, candidates: int = 8, horizon: int = 4) -> Tensor:
-    """(texts, length) tokens, by an eager loop over a guided policy's own networks. Candidates share a first step."""
-    guider, rows = policy.guider, torch.arange(texts, device=policy.device).repeat_interleave(candidates)
-    tokens, written = torch.full((texts, 1), _START, device=policy.device), []
-    state = policy.start(policy.prior(texts))
-    matching = guider.start_matching(Episodes.from_prompts(policy.vocabulary, [""] * texts, length))
+def plain_controller(policy: Any, texts: int, length: int, particles: int = 8, candidates: int = 4) -> Tensor:
+    """(texts, length) tokens, by an eager particle search over a guided policy's own networks."""
+    guider, count, device = policy.guider, texts * particles, policy.device
+    parents = torch.arange(count, device=device).repeat_interleave(candidates)
+    firsts = particles * candidates * torch.arange(texts, device=device)[:, None]
+    ids, state = torch.full((count, 1), _START, device=device), policy.start(policy.prior(count))
+    matching = guider.start_matching(Episodes.from_prompts(policy.vocabulary, [""] * count, length))
+    totals = torch.zeros(2, count, device=device)
 
-    def sample(hidden: Tensor, count: int) -> Tensor:
-        parts = (sample_tokens(policy.logits(part).softmax(-1), count) for (part,) in policy.projections(hidden[:, 0]))
-        return torch.cat(list(parts)).view(-1, 1)
+    def propose(hidden: Tensor) -> tuple[Tensor, Tensor]:
+        probabilities = policy.logits(hidden).softmax(-1)
+        tokens = sample_tokens(probabilities, candidates)
+        return tokens.flatten(), probabilities.gather(1, tokens).log().flatten()
 
     for _ in range(length):
-        hidden, state = policy(tokens, state)
-        tried, ahead = [sample(hidden, candidates)], tuple(part[rows] for part in state)
-        for _ in range(horizon - 1):
-            hidden, ahead = policy(tried[-1], ahead)
-            tried.append(sample(hidden, 1))
-        rewards, _ = guider.match(torch.cat(tried, dim=1), tuple(part[rows] for part in matching))
-        chosen = sample_tokens((4 * rewards.sum(1).view(texts, -1)).softmax(-1))
-        written.append(tokens := tried[0].view(texts, -1).gather(1, chosen))
-        _, matching = guider.match(tokens, matching)
-    return torch.cat(written, dim=1)
+        hidden, state = policy(ids[:, -1:], state)
+        parts = (propose(part) for (part,) in policy.projections(hidden[:, 0]))
+        tokens, log_probs = map(torch.cat, zip(*parts, strict=True))
+        rewards, matching = guider.match(tokens[:, None], tuple(part[parents] for part in matching))
+        totals = totals[:, parents] + torch.stack([rewards[:, 0], log_probs])
+        returns, likelihoods = (each / each.std(1, keepdim=True) for each in totals.view(2, texts, -1))
+        kept = ((returns + 0.4 * likelihoods).topk(particles).indices + firsts).flatten()
+        ids, totals = torch.cat([ids[parents[kept]], tokens[kept, None]], dim=1), totals[:, kept]
+        state, matching = tuple(part[parents[kept]] for part in state), tuple(part[kept] for part in matching)
+    return ids[totals[0].view(texts, -1).argmax(1) + firsts[:, 0] // candidates, 1:]

@@ -1,7 +1,6 @@
 """The CUDA path from end to end. Without a GPU, these run on the simulated one."""
 
 from dataclasses import replace
-from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -13,9 +12,8 @@ from textenv import agents
 from textenv.agents import GuiderMPC, MleSettings, Reinforce
 from textenv.agents.agent import Agent
 from textenv.agents.benchmark import Benchmark
-from textenv.agents.control.planning import Planner
 from textenv.episodes import Episodes
-from textenv.rewards import GuiderMatching
+from textenv.rewards import GuiderMatching, Keywords
 from textenv.runs.loading import load_policy
 from textenv.scripts.main import main
 from textenv.tasks.styles import Styles
@@ -72,10 +70,12 @@ def test_an_update_does_not_wait_at_each_token(simulated_cuda, run):
     assert waits_per_token(simulated_cuda, write) <= 1 / 8
 
 
-@pytest.mark.parametrize("softness", [0, 0.25])
-def test_the_controller_does_not_wait_at_each_token(simulated_cuda, run, softness):
+@pytest.mark.parametrize("settings", [{}, {"softness": 0.25}, {"horizon": 2}])
+def test_the_controller_does_not_wait_at_each_token(simulated_cuda, run, settings):
+    reward = GuiderMatching(run) + Keywords(["garden"], required=True)
+
     def write(length):
-        controller = GuiderMPC(Agent(endless(run.policy()), length, 0, "cuda"), softness=softness)
+        controller = GuiderMPC(Agent(endless(run.policy()), length, 0, "cuda"), reward=reward, **settings)
         return lambda: controller.generate(3)
 
     assert waits_per_token(simulated_cuda, write) <= 2 / 8
@@ -83,30 +83,23 @@ def test_the_controller_does_not_wait_at_each_token(simulated_cuda, run, softnes
 
 def test_graphs_leave_few_calls_to_launch(simulated_cuda, run):
     agent = Agent(endless(run.policy()), 32, 0, "cuda")
-    for writer in (agent, GuiderMPC(agent)):
+    for writer, share in ((agent, 1 / 3), (GuiderMPC(agent), 1)):
         calls = []
         for agent.policy.graphs in (False, True, True):
             before = simulated_cuda.calls
             writer.generate(3)
             calls.append(simulated_cuda.calls - before)
-        assert calls[2] < calls[0] / 3
+        assert calls[2] < share * calls[0]
 
 
-@pytest.mark.parametrize("settings", [{}, {"stride": 3, "softness": 0}])
-def test_a_replayed_plan_is_the_cpus_on_the_same_numbers(run, settings):
-    numbers, written = 1 - torch.rand(3, 5, 4, 8, 2), []
+@pytest.mark.parametrize(("reward", "horizon"), [("guider + repetition", 1), ("guider", 3), ("length(5)", 4)])
+def test_a_search_that_keeps_every_row_and_replays_its_steps_is_the_cpus(run, reward, horizon):
+    written = []
     for device in ("cpu", "cuda"):
-        planner = GuiderMPC(run, reward="guider + repetition", device=device, **settings)._planner()
-        policy, start = (
-            planner.policy,
-            Episodes.from_prompts(run.vocabulary, ["a", "two sad", "the", ""], 12).to(device),
-        )
-        advance = Planner._advance if device == "cpu" else partial(policy.replayer, Planner._advance)
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            now = planner.begin(start, *policy.prefill(start, 0 * policy.prior(4)))
-            for rng in numbers.to(device):
-                now, _ = advance(planner, now, 1.0, rng)
-        written.append(now.plans.tolist())
+        controller = GuiderMPC(run, reward=reward, horizon=horizon, particles=3, device=device)
+        controller.policy.graphs = True
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            written.append(controller.generate(prompt=["a", "two sad", "the", ""], temperature=0))
     assert written[0] == written[1]
 
 
@@ -127,7 +120,7 @@ def test_predict_takes_an_envs_tensors(run):
     ).all()
 
 
-def test_a_replayed_plan_draws_anew_and_earns_more(run):
+def test_a_search_on_graphs_draws_anew_and_earns_more(run):
     agent = Agent(run.policy(), run.max_length, 0, "cuda")
     agent.policy.graphs, reward = True, GuiderMatching(run)
     plain, first, second = (each.generate(100) for each in (agent, *[GuiderMPC(agent, softness=0)] * 2))

@@ -103,17 +103,13 @@ def test_no_held_out_sum_is_trained_on_in_either_order():
     assert (len(train | validation | test), len(validation), len(test)) == (len(train) + 200, 100, 100)
 
 
-def test_the_controller_experiment_prints_its_table(run, capsys):
-    compare = runpy.run_path(str(ROOT / "scripts/experiments/controller.py"))["compare"]
-    compare(run.path, "guider + discriminator", texts=8, candidates=(2,), value_tokens=100)
+def test_the_controller_experiment_prints_its_table(run, tmp_path, capsys):
+    script = runpy.run_path(str(ROOT / "scripts/experiments/controller.py"))
+    script["compare"](str(run.path), "length(5)", tmp_path, texts=8, samples=(1, 4), particles=(2,), value_tokens=100)
     rows = [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines()[2:]]
-    assert rows == [
-        "| sampling",
-        "| controller, K = 2",
-        "| controller, K = 8, stride 4",
-        "| best of 8",
-        "| controller, sampling",
-    ]
+    assert rows == ["| Best of 1", "| Best of 4", "| Controller, 2 particles", "| Controller with a value, 2 particles"]
+    script["plot"](tmp_path / "curves.png", [tmp_path])
+    assert (tmp_path / "curves.png").exists()
 
 
 def test_the_ablation_prints_a_row_for_each_part(tmp_path, capsys):

@@ -92,10 +92,14 @@ def test_a_small_corpus_is_compared_with_as_many_samples(run, files, capsys):
     assert f"use -n {metrics['real']['texts']}" in capsys.readouterr().err
 
 
-def test_the_command_line_says_what_it_leaves_out_of_a_controller(run, tmp_path, capsys):
-    GuiderMPC(run, candidates=2).save(tmp_path)
-    assert main(["sample", str(tmp_path), "--mpc", "-n", "1"]) == 0
-    assert "GuiderMPC.load" in capsys.readouterr().err
+def test_the_command_line_uses_a_saved_controller_and_says_what_it_leaves_out(run, tmp_path, capsys):
+    env = gym.make("textenv/Generate-v0", tokenizer=run, reward="length(5)")
+    GuiderMPC(run, env, particles=3, candidates=2).learn(1).save(tmp_path)
+    command = ["sample", str(tmp_path), "--mpc", "-n", "4", "--seed", "1"]
+    assert main([*command, "--reward", "length(5)", "--candidates", "5"]) == 0
+    assert capsys.readouterr().out.splitlines() == GuiderMPC.load(tmp_path, env, seed=1, candidates=5).generate(4)
+    assert main(command) == 0
+    assert "value is not used: it is of length" in capsys.readouterr().err
     assert main(["sample", str(tmp_path), "--candidates", "3"]) == 1
     assert "--mpc" in capsys.readouterr().err
 

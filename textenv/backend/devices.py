@@ -15,3 +15,8 @@ def resolve_device(device: str | torch.device) -> torch.device:
         raise InputError(f"{device!r} is not a device: use 'auto', 'cpu', 'cuda' or 'cuda:N'.") from None
     require(device.type != "cuda" or torch.cuda.is_available(), "PyTorch finds no CUDA device here: use 'cpu'.")
     return device
+
+
+def rows_to_compute(needed: torch.Tensor) -> torch.Tensor:
+    """The rows where `needed` is true. On a GPU it is all rows, since finding out would synchronise the host."""
+    return torch.nonzero(needed)[:, 0] if needed.is_cpu else torch.arange(len(needed), device=needed.device)

@@ -1,9 +1,13 @@
 """The public data sets for steering a policy. docs/data.md has their licences and credits."""
 
+import json
 import zlib
+from typing import Any
 
 from textenv.data.corpus import Corpus
 from textenv.data.download import FILES
+from textenv.data.files import read_text
+from textenv.data.inflections import inflections
 from textenv.data.tables import read_aligned
 
 _ONE_HELD_OUT_IN = 40
@@ -13,6 +17,34 @@ def commongen() -> Corpus[str]:
     """CommonGen's sentences, split as their concept sets are."""
     train, validation, test = ([text for texts in part.values() for text in texts] for part in _concept_sets())
     return Corpus(train, validation, test, "commongen")
+
+
+def commongen_prompts() -> Corpus[Any]:
+    """An empty prompt for each concept set, with its `keywords` and `references`. Dev has its own lists of forms."""
+    splits = _concept_sets()
+    keywords = [[[[word, *sorted(inflections(word))] for word in each.split()] for each in part] for part in splits[:2]]
+    keywords.append(_json_lines("commongen/dev.constraint.json"))
+    train, validation, test = (
+        [
+            {"prompt": "", "keywords": forms, "references": texts}
+            for forms, texts in zip(words, part.values(), strict=True)
+        ]
+        for words, part in zip(keywords, splits, strict=True)
+    )
+    return Corpus[Any](train, validation, test, "commongen")
+
+
+def sentiment_prompts() -> Corpus[Any]:
+    """5,000 neutral beginnings of web sentences. The first 1,000 are for testing, and the next 500 for validation."""
+    rows = [{"prompt": row["prompt"]["text"]} for row in _json_lines("sentiment-prompts/neutral_prompts.jsonl")]
+    return Corpus(rows[1500:], rows[1000:1500], rows[:1000], "sentiment-prompts")
+
+
+PROMPT_SETS = {"commongen": commongen_prompts, "sentiment-prompts": sentiment_prompts}
+
+
+def _json_lines(name: str) -> list[Any]:
+    return list(map(json.loads, read_text(FILES[name].fetch()).strip().split("\n")))
 
 
 def _concept_sets() -> list[dict[str, list[str]]]:

@@ -11,6 +11,7 @@ from textenv.data.columns import find_columns
 from textenv.data.corpus import Corpus
 from textenv.data.frames import as_rows, is_table
 from textenv.data.loading import Data, load
+from textenv.data.named_steering import PROMPT_SETS
 from textenv.data.table import Table
 from textenv.data.tables import File, read_lines, read_rows
 from textenv.errors import InputError, require
@@ -20,11 +21,13 @@ Row = dict[str, Any]
 
 def load_prompts(data: Data) -> Corpus[Row]:
     """Rows with a `prompt`, in three splits: from a file, a folder of them, or what `to_rows` takes."""
-    return load(data, {}, lambda file: load_rows(str(file), "prompt"), lambda items: to_rows(items, "prompt"))
+    return load(data, PROMPT_SETS, lambda file: load_rows(str(file), "prompt"), lambda items: to_rows(items, "prompt"))
 
 
-def load_rows(given: Any, column: str) -> list[Row]:
-    """Examples that each have a text under `column`, from a file or from anything that `to_rows` takes."""
+def load_rows(given: Any, column: str, split: str = "train") -> list[Row]:
+    """Examples that each have a text under `column`: a named set's `split`, a file, or what `to_rows` takes."""
+    if column == "prompt" and isinstance(given, str) and given in PROMPT_SETS:
+        return PROMPT_SETS[given]().split(split)
     if not isinstance(given, str | PathLike):
         return to_rows(given, column)
     file = File.of(given)

@@ -166,6 +166,7 @@ class Plugin(Reward):
         name: Its key in `reward_terms` and in logs. The default is the class's name in lower case.
         discount: What our agents discount this plug-in's term by when they form returns.
         log_prob_weight: Agents add this times their own log-probability of each token to the plug-in's value.
+        scores_prefixes: Whether its value for an unfinished text foretells that for the finished one.
         unsafe_in_product: If bad text earns below zero, what to do instead of multiplying by this plug-in.
     """
 
@@ -174,6 +175,7 @@ class Plugin(Reward):
     name: str
     discount: float = 1.0
     log_prob_weight: float = 0.0
+    scores_prefixes: bool = False
     unsafe_in_product: str | None = None
 
     def __init_subclass__(cls) -> None:

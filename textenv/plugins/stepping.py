@@ -1,6 +1,6 @@
 """Following a reward one token at a time: what each token earns, and which tokens may come next."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,6 +27,9 @@ class DenseStates:
 
     def __getitem__(self, rows: Tensor) -> Self:
         return type(self)(self.episodes[rows], {plugin: take_rows(s, rows) for plugin, s in self.states.items()})
+
+    def only(self, plugins: Collection[DenseReward]) -> Self:
+        return type(self)(self.episodes, {plugin: self.states[plugin] for plugin in plugins})
 
     def after(self, chunk: Chunk) -> tuple[dict[DenseReward, Tensor], Self]:
         """Each plug-in's (B, L) values for `chunk`, which may yet be NaN, and the states after it."""

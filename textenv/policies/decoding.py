@@ -81,18 +81,18 @@ def decode(
     hidden: Tensor,
     state: State,
     steps: int | None = None,
-    forced: Tensor | None = None,
     temperature: float = 1.0,
-    rng: Rng = None,
+    rng: torch.Generator | None = None,
     top_p: float = 1.0,
     constraint: Constraint | None = None,
+    chooser: Callable[[int, Tensor, Tensor], Tensor] | None = None,
 ) -> Episodes:
     """Continue each row of `start` until its end token, its last column or `steps` tokens (equations 2, 3 and 6).
 
-    `hidden` and `state` are what `policy.prefill` gives for `start`. Where `forced`, (B, steps), holds a token and not
-    padding, that token is written. Finished rows leave the batch, unless `rng` is the (steps, B, 1, 2) numbers.
+    `hidden` and `state` are what `policy.prefill` gives for `start`. Finished rows leave the batch. A `chooser`
+    takes the sampler's place: it gets the step, the rows that are left and their `hidden`, and gives their tokens.
     """
-    vocabulary, given = policy.vocabulary, isinstance(rng, Tensor)
+    vocabulary = policy.vocabulary
     written = start.ids.new_full((len(start), start.seq_len if steps is None else steps), vocabulary.eos_id)
     rows, room = torch.arange(len(start), device=start.device), start.room
     tokens, seen, checked = rows, start, 0
@@ -102,18 +102,18 @@ def decode(
             constraint = constraint.extended(tokens[:, None]) if step else constraint
             allowed = constraint.allowed(policy.special)
             stuck.index_copy_(0, rows, dead_ends := stuck[rows] | ~allowed.any(1))
-        numbers = rng[step] if isinstance(rng, Tensor) else rng
-        if step:
-            tokens, state = next_tokens(policy, tokens, state, temperature, numbers, top_p, allowed)
+        if chooser:
+            hidden, state = replayed_step(policy, tokens, state) if step else (hidden, state)
+            tokens = chooser(step, rows, hidden)
+        elif step:
+            tokens, state = next_tokens(policy, tokens, state, temperature, rng, top_p, allowed)
         else:
-            tokens = choose(policy, hidden, temperature, numbers, top_p=top_p, allowed=allowed)[:, 0]
+            tokens = choose(policy, hidden, temperature, rng, top_p=top_p, allowed=allowed)[:, 0]
         if constraint is not None:
             tokens = tokens.masked_fill(dead_ends, vocabulary.eos_id)
-        if forced is not None:
-            tokens = tokens.where(forced[rows, step] == vocabulary.pad_id, forced[rows, step])
         written[:, step].index_copy_(0, rows, tokens)
         room = room.masked_fill(vocabulary.is_end(tokens), 0)
-        if not given and (tokens.is_cpu or (step + 1) % STEPS_BETWEEN_SYNCS == 0):
+        if tokens.is_cpu or (step + 1) % STEPS_BETWEEN_SYNCS == 0:
             if start.stop:
                 seen, checked = seen.extended(written[:, checked : step + 1]), step + 1
                 room = room.masked_fill(seen.ended[rows], 0)
@@ -126,6 +126,11 @@ def decode(
     if constraint is not None:
         constraint.check(stuck, finished)
     return finished
+
+
+def replayed_step(policy: Policy, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+    """`policy.step`, as a CUDA graph if the policy replays."""
+    return policy.replayer(type(policy).step, policy, tokens, state) if policy.replays else policy.step(tokens, state)
 
 
 def next_tokens(

@@ -23,7 +23,7 @@ class GenerationTask(Task):
 
     Args:
         prompts: What episodes are drawn from: strings, message lists, or rows with a `prompt` and any other columns,
-            as a list, a DataFrame, a `datasets.Dataset` or a file.
+            as a list, a DataFrame, a `datasets.Dataset`, a file or a named set, of which `split` is used.
         max_new_tokens: The most tokens in a completion. With it, the default `max_length` fits the prompts.
         stop: Strings that end an episode.
         chat: Put each string prompt to the model as a user's message.
@@ -54,7 +54,9 @@ class GenerationTask(Task):
         )
         require(valid, f"max_new_tokens is from 1 to {MAX_LENGTH - 1}, not {max_new_tokens!r}.")
         self.chat = saved.get("chat", False) if chat is None else chat
-        self.rows = [] if prompts is None else self._as_asked(load_rows(prompts, "prompt"))
+        self.rows = (
+            [] if prompts is None else self._as_asked(load_rows(prompts, "prompt", keywords.get("split", "train")))
+        )
         super().__init__(**keywords)
         stop = saved.get("stop") if stop is None else stop
         self.stop = StopStrings(self.vocabulary, stop) if stop else None

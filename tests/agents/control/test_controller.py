@@ -8,11 +8,11 @@ import torch
 from textenv.agents import GuiderMPC, Reinforce
 from textenv.agents.agent import Agent
 from textenv.agents.benchmark.trials import evaluate_agent
-from textenv.agents.control.planning import Planner
 from textenv.episodes import Episodes
 from textenv.errors import InputError
 from textenv.policies import LstmPolicy, Seq2SeqPolicy
-from textenv.rewards import DenseReward, parse_reward
+from textenv.rewards import DenseReward, Keywords
+from textenv.runs import Run
 from textenv.tasks.styles import Styles
 from textenv.tokenization.vocabulary import WordVocabulary
 
@@ -24,28 +24,11 @@ def mean_return(agent, reward, count=200):
 
 
 @pytest.mark.parametrize("reward", ["guider", "validity", "guider(centred=False) * validity + guider"])
-def test_more_candidates_earn_more(run, reward):
+def test_more_particles_earn_more(run, reward):
     env = gym.make(ID, tokenizer=run, reward=reward)
-    agents = [Reinforce(env, run, seed=0), *(GuiderMPC(run, env, candidates=k, seed=0) for k in (2, 12))]
+    agents = [Reinforce(env, run, seed=0), *(GuiderMPC(run, env, particles=n, seed=0) for n in (1, 8))]
     returns = [mean_return(agent, env.unwrapped.task.reward) for agent in agents]
     assert all(a < b for a, b in pairwise(returns))
-
-
-def test_a_continuations_score_is_what_the_env_would_pay_for_it(run, monkeypatch):
-    reward, score, checked = parse_reward("guider + repetition(1) + length(5)", run=run), Planner._score, []
-
-    def check(planner, now, rows, futures):
-        (scores, sums), term_rewards = score(planner, now, rows, futures), reward.score(futures).term_rewards
-        ahead = futures.positions - now.episodes.lengths[rows, None]
-        dense = (term_rewards["guider"] + term_rewards["repetition"]) * ((ahead >= 0) & (ahead < 4))
-        torch.testing.assert_close(scores, dense.sum(1) + term_rewards["length"].sum(1), atol=1e-3, rtol=0)
-        checked.append(len(rows))
-        return scores, sums
-
-    monkeypatch.setattr(Planner, "_score", check)
-    envs = gym.make_vec(ID, 3, tokenizer=run, reward=reward, prompts=["", "two", "a sad"], device="cpu")
-    evaluate_agent(GuiderMPC(run, envs, softness=0, seed=0, device="cpu"), envs, 9, seed=0)
-    assert len(checked) > 10
 
 
 def test_a_learned_value_stands_in_for_rolling_to_the_end_and_is_saved(run, tmp_path):
@@ -78,21 +61,21 @@ def coin():
 
 
 @pytest.mark.parametrize(("horizon", "best"), [(1, "a a a a a"), (2, "a a a a a"), (3, "b b b a a"), (9, "b b b a a")])
-def test_it_finds_the_best_text_that_its_horizon_can_see(coin, horizon, best):
+def test_one_particle_finds_the_best_text_that_its_horizon_can_see(coin, horizon, best):
     env, policy = coin
-    assert set(GuiderMPC(policy, env, candidates=300, horizon=horizon, softness=0, seed=0).generate(10)) == {best}
+    assert set(GuiderMPC(policy, env, particles=1, candidates=300, horizon=horizon).generate(10)) == {best}
 
 
-def test_sampling_tilts_the_policy_by_the_exponential_of_the_score(coin):
+def test_one_particle_tilts_the_policy_by_the_exponential_of_the_score(coin):
     env, policy = coin
-    words = " ".join(GuiderMPC(policy, env, candidates=100, horizon=1, softness=2, seed=0).generate(1000)).split()
+    words = " ".join(GuiderMPC(policy, env, particles=1, candidates=100, softness=2, seed=0).generate(1000)).split()
     assert fmean(word == "a" for word in words) == pytest.approx(torch.tensor(1 / 2).sigmoid().item(), abs=0.02)
 
 
 def test_predict_drives_envs_that_reset_at_different_times_as_well_as_generate_writes(run):
     envs = gym.make_vec(ID, 40, tokenizer=run, reward="guider", prompts=["two", "the"])
     controller, reward = (
-        GuiderMPC(run, envs, candidates=16, softness=0, seed=0).learn(30_000),
+        GuiderMPC(run, envs, seed=0).learn(3000),
         envs.unwrapped.task.reward,
     )
     written = controller.write(Episodes.from_prompts(run.vocabulary, ["two", "the"] * 150, run.max_length), 1.0)
@@ -137,3 +120,58 @@ def test_a_long_stride_may_run_past_a_transformers_last_position(length, horizon
     policy.special[vocabulary.eos_id] = True
     controller = GuiderMPC(Agent(policy, length, 0, "cpu"), reward=Delayed(), horizon=horizon)
     assert controller.write(goal.pose(vocabulary, ["a b"], "x", length), 1.0).lengths.tolist() == [length]
+
+
+def test_predict_follows_the_text_that_generate_writes_for_the_stepped_envs_examples(run):
+    rows = [{"prompt": "a", "keywords": [word]} for word in ("garden", "library", "sad")]
+    own, other = (
+        gym.make_vec(ID, 3, tokenizer=run, prompts=each, max_new_tokens=4, reward=Keywords())
+        for each in (rows[:1], rows)
+    )
+    controller, texts = GuiderMPC(run, own), {}
+    observations, _ = other.reset(options={"example": rows})
+    while len(texts) < 3:
+        observations, _, ended, _, info = other.step(controller.predict(observations, deterministic=True, env=other)[0])
+        texts = {row: info["text"][row] for row in ended.nonzero()[0]} | texts
+    assert [texts[row] for row in range(3)] == controller.generate(prompt=rows, temperature=0)
+    assert all(row["keywords"][0] in texts[index] for index, row in enumerate(rows))
+
+
+def test_predict_plans_again_when_another_action_is_taken(coin):
+    env, policy = coin
+    controller, (observation, _) = GuiderMPC(policy, env, particles=32), env.reset()
+    assert controller.predict(observation, deterministic=True)[0] == 4
+    for action in (3, 3, 3, None, None):
+        observation, *_, info = env.step(action or controller.predict(observation, deterministic=True)[0])
+    assert info["text"] == "a a a a a"
+
+
+def test_terminal_rewards_see_the_prompt_the_limits_and_the_stop_string(coin):
+    _, policy = coin
+    seen = []
+
+    def long(prompts, completions):
+        seen.extend(zip(prompts, completions, strict=True))
+        return [text.count("a") + 2 * text.count("b") for text in completions]
+
+    env = gym.make(ID, tokenizer=policy.vocabulary, reward=long, prompts=["b b"], max_new_tokens=5, stop="b b")
+    (text,) = GuiderMPC(policy, env, particles=16, stride=1).generate(prompt="b b")
+    assert text in ("b b b a b a b", "b b a b a b b")
+    assert {prompt for prompt, _ in seen} == {"b b"}
+    assert all(text.endswith("b b") or len(text.split()) == 5 for _, text in seen)
+    assert not any("b b " in text for _, text in seen)
+
+
+@pytest.mark.parametrize("softness", [0, 1])
+def test_proposals_stay_in_the_nucleus(coin, softness):
+    env, policy = coin
+    policy.bias.data[3] = 1
+    assert set(GuiderMPC(policy, env, softness=softness).generate(5, top_p=0.6)) == {"a a a a a"}
+
+
+def test_a_controller_saved_by_version_0_3_keeps_one_text(coin, tmp_path):
+    env, policy = coin
+    GuiderMPC(policy, env).save(tmp_path)
+    settings = {"candidates": 300, "horizon": 1, "softness": 0.0, "stride": 1}
+    Run(tmp_path).save_state({"mpc": {"settings": settings, "tokens": 0}})
+    assert GuiderMPC.load(tmp_path, env).generate() == ["a a a a a"]

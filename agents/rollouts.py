@@ -48,7 +48,7 @@ class Rollout:
     constraints: Sequence[DenseReward] = ()
 
     @torch.no_grad()
-    def allowed(self, rows: slice, special: Tensor) -> Tensor | None:
+    def allowed(self, rows: Tensor, special: Tensor) -> Tensor | None:
         """The masks of `rows`, as `Policy.log_probs` takes them. They are too large to keep, so they are made anew."""
         if not self.constraints or self.starts is None:
             return None

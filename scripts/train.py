@@ -165,12 +165,15 @@ def main(arguments: Sequence[str]) -> None:
     require(len(command.data) < 2 or not isinstance(command, Generate), "Give one --data to train a generator.")
     flags = {name: getattr(command, name) for name in ("device", "precision", "resume", "overwrite")}
     data = ",".join(command.data) or GRAMMAR
-    distributed.join(resolve_device(command.device))
+    device = distributed.join(resolve_device(command.device))
     with (display := TrainingDisplay()).shown():
         if not distributed.rank():
             display.announce(f"Reading {data}")
         run, corpus = command.train(data, report=display.report, notify=notify, announce=display.announce, **flags)
-    if not distributed.rank():
+    first = not distributed.rank()
+    if device.type == "cuda":
+        distributed.leave()
+    if first:
         notify("Trying the trained run on held-out data")
         with distributed.alone():
             command.summarize(run, corpus)

@@ -13,6 +13,13 @@ def take_rows(state: State, rows: Tensor) -> State:
     return tuple(part.index_select(0, rows) for part in state)
 
 
+def distinct_rows(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """For (B, K) keys: one row of each kind, (U,), and each row's place among those, (B,)."""
+    kinds, places = keys.unique(dim=0, return_inverse=True)
+    rows = torch.arange(len(keys), device=keys.device)
+    return rows.new_zeros(len(kinds)).scatter_(0, places, rows), places
+
+
 def put_rows(state: State, rows: Tensor, new: State) -> State:
     """A copy of `state` with `rows` replaced. Where sizes differ, as KV caches' do, the smaller is left-padded."""
     return tuple(_put(part, rows, update) for part, update in zip(state, new, strict=True))

@@ -80,6 +80,8 @@ class Reinforce(Agent):
             network = initial_policy(policy, task, seed, in_place=True, lora=lora)
         super().__init__(network, max_length, seed, device, precision)
         self.policy.freeze_for_rl()
+        if self.settings.gradient_checkpointing:
+            self.policy.use_checkpointing()
         self._reference = self.policy.frozen_copy() if pretrained and self.settings.kl else None
         trained = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         rate = default_rate(self.policy) if self.settings.learning_rate is None else self.settings.learning_rate

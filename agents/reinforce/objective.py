@@ -13,6 +13,7 @@ from textenv.agents.reinforce.settings import ReinforceSettings
 from textenv.agents.rollouts import Rollout
 from textenv.backend import distributed
 from textenv.policies import Policy
+from textenv.states import distinct_rows
 
 _GRPO_EPSILON = 1e-4
 
@@ -45,7 +46,7 @@ class Objective:
         self._policy, self._settings, self._rollout, self._greedy = policy, settings, rollout, greedy
         self._episodes = episodes = rollout.episodes.trimmed()
         size, self._grpo = settings.micro_batch_size or len(episodes), settings.baseline == "group"
-        self._parts = [slice(first, first + size) for first in range(0, len(episodes), size)]
+        self._parts = torch.arange(len(episodes), device=episodes.device).split(size)
         self._rewards = self._rewards_of(rollout)
         self.terms = {name: each.sum(1) for name, each in self._rewards.items()}
         self._totals, self._groups = (
@@ -65,11 +66,11 @@ class Objective:
     def losses(self, epoch: int) -> Iterator[Tensor]:
         """A loss for each micro-batch. Their sum is the batch's. Each is computed only once it is asked for."""
         settings, count = self._settings, len(self._episodes)
-        if not epoch and len(self._parts) > 1:  # A baseline needs every return before the first backward pass.
-            in_returns = settings.entropy or (self._reference is not None and not self._grpo)
+        in_returns = settings.entropy or (self._reference is not None and not self._grpo)
+        if not epoch and (len(self._parts) > 1 or not in_returns):  # A baseline needs every micro-batch's returns.
             self._advantages = self._estimate(self._fixed_log_probs(self._policy) if in_returns else self._old)
         for rows in self._parts:
-            log_probs, divisors = self._log_probs(self._policy, rows), self._divisors[rows]
+            log_probs, divisors = self._trained_log_probs(rows), self._divisors[rows]
             if not epoch:
                 self._old[rows] = log_probs.detach()
             if self._advantages is None:
@@ -79,9 +80,7 @@ class Objective:
             else:
                 loss = policy_gradient_loss(log_probs, self._advantages[rows], divisors)
             if self._grpo and self._reference is not None:
-                loss = loss + (settings.kl or 0) * kl_loss(
-                    log_probs, self._old[rows].clone(), self._reference[rows], divisors
-                )
+                loss = loss + (settings.kl or 0) * kl_loss(log_probs, self._old[rows], self._reference[rows], divisors)
             yield loss * (len(log_probs) / count)
 
     def metrics(self) -> dict[str, Tensor]:
@@ -124,12 +123,31 @@ class Objective:
             expected = advantages.baselines(settings.baseline, returns, episodes.lengths, self._groups, seq_len)
         return (returns - expected[..., : episodes.seq_len]) * (episodes.written & rollout.scored[:, None])
 
-    def _log_probs(self, policy: Any, rows: slice, other: Rollout | None = None) -> Tensor:
+    def _trained_log_probs(self, rows: Tensor) -> Tensor:
+        """An episode with no advantage adds nothing to the gradient, unless by GRPO's KL. It takes no backward pass."""
+        if self._advantages is None or (self._grpo and self._reference is not None):
+            return self._log_probs(self._policy, rows)
+        idle = ~self._advantages[rows].any(1)
+        idle[0] &= ~idle.all()  # Every loss needs a backward pass, which other processes wait for.
+        if not idle.any():
+            return self._log_probs(self._policy, rows)
+        log_probs = torch.zeros_like(self._old[rows])
+        with torch.no_grad():
+            log_probs[idle] = self._log_probs(self._policy, rows[idle])
+        return log_probs.index_put((~idle,), self._log_probs(self._policy, rows[~idle]))
+
+    def _log_probs(self, policy: Any, rows: Tensor, other: Rollout | None = None) -> Tensor:
+        """A pre-trained model often repeats itself within a group. Equal episodes are computed once."""
         rollout, episodes = (other, other.episodes) if other else (self._rollout, self._episodes)
+        copies: Tensor | slice = slice(None)
+        if self._policy.pretrained:
+            keys = torch.column_stack([episodes.group_keys(), episodes.ids, episodes.lengths, rollout.actions])
+            firsts, copies = distinct_rows(keys[rows])
+            rows = rows[firsts]
         allowed = rollout.allowed(rows, self._policy.special)
         return policy.log_probs(
             episodes[rows], rollout.latent[rows], rollout.actions[rows], self._settings.temperature, allowed
-        )
+        )[copies]
 
     @torch.no_grad()
     def _fixed_log_probs(self, policy: Any, other: Rollout | None = None) -> Tensor:

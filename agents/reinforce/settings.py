@@ -45,6 +45,8 @@ class ReinforceSettings:
     """How far from 1 such a ratio may go."""
     micro_batch_size: int | None = None
     """Episodes in a backward pass, to save memory. Their gradients add up to the batch's."""
+    gradient_checkpointing: bool = False
+    """Recompute a causal model's activations in the backward pass, to save memory on long texts."""
 
     def __post_init__(self) -> None:
         grpo = self.baseline == "group"

@@ -32,15 +32,17 @@ def join(device: torch.device) -> torch.device:
         torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
     if not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        atexit.register(_leave)
+        if device.type != "cuda":  # Leaving NCCL waits for the others, so a process that failed would hang the job.
+            atexit.register(leave)
     return device
 
 
-def _leave() -> None:
+def leave() -> None:
     """Free the DDP wrappers before the process group, or their threads abort Python as it shuts down."""
-    _REDUCERS.clear()
-    gc.collect()
-    dist.destroy_process_group()
+    if dist.is_available() and dist.is_initialized():
+        _REDUCERS.clear()
+        gc.collect()
+        dist.destroy_process_group()
 
 
 def size() -> int:

@@ -1,12 +1,15 @@
 """Loading Hugging Face models, by name or from a folder. None of a model's own code is ever run."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from os import PathLike, fspath
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from textenv.backend.linear import Linear, TransposedLinear
 from textenv.errors import InputError
@@ -53,6 +56,28 @@ def build_model(kind: str, config: dict[str, Any]) -> Any:
     return accelerated(getattr(transformers, kind).from_config(settings, trust_remote_code=False, **_OPTIONS))
 
 
+def use_fused_attention(model: Any) -> None:
+    """Switch from plain attention to SDPA, unless the model has none, or caps its scores, which SDPA would not do."""
+    capped = getattr(model.config, "attn_logit_softcapping", None)
+    if model.config._attn_implementation == "eager" and model._supports_sdpa and not capped:
+        model.set_attn_implementation("sdpa")
+
+
+@contextmanager
+def checkpointed_layers(model: nn.Module) -> Iterator[None]:
+    """Each layer keeps only its input for the backward pass. transformers' own switch would turn dropout on too."""
+    from transformers.modeling_layers import GradientCheckpointingLayer
+
+    layers: list[Any] = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    for layer in layers:
+        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
+
+
 def view(model: nn.Module) -> Any:
     """A model on the same weights in memory. Casting, moving or freezing it leaves `model` as it is."""
     shared = {id(weight): nn.Parameter(weight.data, weight.requires_grad) for weight in model.parameters()}
@@ -91,7 +116,7 @@ def mean_pooled(encoder: Any, ids: Tensor, mask: Tensor) -> Tensor:
 
 
 def accelerated(model: Any) -> Any:
-    """The same weights under the same names, multiplied by `products.linear`."""
+    """The same weights under the same names, multiplied by `backend.linear`."""
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = Linear

@@ -1,5 +1,6 @@
 """The log-probability of chosen tokens, which is most of the memory traffic of training."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,3 +25,14 @@ class PickedLogSoftmax(torch.autograd.Function):
         result = probabilities * -gradient[:, None]
         result[rows, ids] += gradient
         return result, None
+
+
+def with_gradient_taken(pick: Callable[..., Tensor], hidden: Tensor, *arguments: Any) -> Tensor:
+    """`pick(hidden, *arguments)`, which gives one number for each of the (N, H) rows and trains no weight of its own.
+
+    Its gradient is taken now, while the logits are in the cache, so they are neither kept nor worked out again.
+    """
+    given = hidden.detach().requires_grad_()
+    picked = pick(given, *arguments)
+    (gradient,) = torch.autograd.grad(picked.sum(), given)
+    return picked.detach() + ((hidden - given.detach()).float() * gradient).sum(1)

@@ -23,6 +23,7 @@ class TextEnv(gymnasium.Env[Any, np.int64]):
     def __init__(self, render_mode: str | None = None, task: type[Task] | None = None, **keywords: Any) -> None:
         self.task = (task or self.task_class)(**keywords)
         self.vocabulary, self.render_mode = self.task.vocabulary, checked_render_mode(render_mode)
+        self.metadata = dict(self.metadata)  # Gymnasium's vector envs write their autoreset mode into it.
         self.log_prob_weight = self.task.reward.total_log_prob_weight
         self._core = Core(self.task, 1)
         self.action_space, self.observation_space = self._core.action_space, self._core.observation_space

@@ -17,9 +17,9 @@ from textenv.backend.graphs import Replayer
 from textenv.backend.linear import cached_weights
 from textenv.backend.precision import Precision, autocast, resolve_precision
 from textenv.backend.seeding import seeded
-from textenv.backend.softmax import PickedLogSoftmax
+from textenv.backend.softmax import PickedLogSoftmax, with_gradient_taken
 from textenv.episodes import Episodes
-from textenv.errors import require
+from textenv.errors import InputError, require
 from textenv.networks.goal import Goal
 from textenv.states import State, advance_ragged
 from textenv.tokenization.vocabulary import Vocabulary
@@ -123,9 +123,18 @@ class Policy(nn.Module, ABC):
     def freeze_for_rl(self) -> None:
         """Stop training the parts that a policy gradient would spoil."""
 
+    def use_checkpointing(self) -> None:
+        """From now on, recompute activations in the backward pass, to save memory."""
+        raise InputError("Only a causal language model with no source can checkpoint. Use micro_batch_size= instead.")
+
     @property
     def device(self) -> torch.device:
         return self.special.device
+
+    @property
+    def head_is_frozen(self) -> bool:
+        """Whether `logits` has no weight that is being trained."""
+        return False
 
     @property
     def window(self) -> int:
@@ -235,9 +244,11 @@ class Policy(nn.Module, ABC):
         """Only the tokens in `mask` are projected onto the vocabulary, which is most of a policy's work."""
         places = torch.nonzero(mask.flatten())[:, 0]
         hidden, targets = hidden.flatten(0, 1).index_select(0, places), targets.flatten()[places]
-        many = len(places) * len(self.special) > _LOGITS_HELD
         pick = partial(self._pick, temperature)
-        pick = partial(checkpoint, pick, use_reentrant=False) if many else pick
+        if hidden.requires_grad and self.head_is_frozen:
+            pick = partial(with_gradient_taken, pick)
+        elif len(places) * len(self.special) > _LOGITS_HELD:
+            pick = partial(checkpoint, pick, use_reentrant=False)
         picked = torch.cat([pick(*part) for part in self.projections(hidden, targets, allowed)])
         return picked.new_zeros(mask.numel()).index_copy(0, places, picked).view_as(mask)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from textenv.backend import huggingface
+from textenv.backend.precision import Precision
 from textenv.episodes import Episodes
 from textenv.policies.transformer import TransformerPolicy, cache_of, tensors_of
 from textenv.states import State, take_rows
@@ -22,6 +23,7 @@ class CausalPolicy(TransformerPolicy):
 
     auto_class = "AutoModelForCausalLM"
     sides = ("",)
+    _checkpoints = False
 
     @property
     def window(self) -> int:
@@ -31,6 +33,17 @@ class CausalPolicy(TransformerPolicy):
     def start_id(self) -> int:
         """What the model reads before a text that has no prompt."""
         return getattr(self.vocabulary, "start_id", self.opening[0] if self.opening else self.vocabulary.eos_id)
+
+    def use_precision(self, precision: Precision) -> None:
+        """Off a CPU it also takes up SDPA. Agents call this once the policy is on its device."""
+        super().use_precision(precision)
+        if not self.special.is_cpu:
+            huggingface.use_fused_attention(self.network)
+
+    def use_checkpointing(self) -> None:
+        if self.goal:
+            super().use_checkpointing()
+        self._checkpoints = True
 
     def start(self, latent: Tensor) -> State:
         mask = latent.new_zeros(len(latent), 0, dtype=torch.bool)
@@ -75,6 +88,8 @@ class CausalPolicy(TransformerPolicy):
         """A prompt that several rows share is computed once, forwards and backwards."""
         if self.goal:
             return super().hidden_states(episodes, latent)
+        if self._checkpoints and torch.is_grad_enabled():
+            return self._checkpointed_states(episodes)
         prompts = replace(episodes, lengths=episodes.prompt_lengths)
         first, state = self.prefill(prompts, latent)
         hidden, longest = first[:, None], int((episodes.lengths - episodes.prompt_lengths).max())
@@ -82,6 +97,14 @@ class CausalPolicy(TransformerPolicy):
             hidden = torch.cat([hidden, self(episodes.ids.gather(1, prompts.ahead(longest - 1)), state)[0]], dim=1)
         offsets = (episodes.positions - episodes.prompt_lengths[:, None]).clamp(0, hidden.shape[1] - 1)
         return hidden.take_along_dim(offsets[..., None], dim=1)
+
+    def _checkpointed_states(self, episodes: Episodes) -> Tensor:
+        """Each row is read whole, since a layer that is run again would add to a cache again."""
+        skipped = (~self._needs_start(episodes)).long()[:, None]
+        ids = torch.constant_pad_nd(episodes.ids, (1, 0), self.start_id).gather(1, episodes.positions + skipped)
+        with huggingface.checkpointed_layers(self.network):
+            hidden, _ = self._run(input_ids=self._known(ids), use_cache=False)
+        return hidden.take_along_dim((episodes.positions - skipped).clamp(min=0)[..., None], dim=1)
 
     def _needs_start(self, episodes: Episodes) -> Tensor:
         """(B,) true where `start_id` goes before the row. A run from before format 3 put it before every prompt."""
@@ -91,8 +114,7 @@ class CausalPolicy(TransformerPolicy):
     def _advance(self, inputs: Tensor, mask: Tensor, cached: State) -> tuple[Tensor, State]:
         """Run the model on (B, L) ids or (B, L, width) embeddings, the last L columns of `mask`."""
         length = inputs.shape[1]
-        if inputs.ndim == 2:  # The padding may be one id past the model's.
-            inputs = inputs.clamp(max=len(self.network.get_input_embeddings().weight) - 1)
+        inputs = self._known(inputs) if inputs.ndim == 2 else inputs
         if not self.layers:
             return self._reread(torch.cat([*cached, inputs], dim=1), mask, length)
         # A row that has ended may be fed on past the last position, until it is dropped.

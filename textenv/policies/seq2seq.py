@@ -9,7 +9,7 @@ from textenv.backend import huggingface
 from textenv.episodes import Episodes
 from textenv.networks.goal import Goal
 from textenv.policies.transformer import TransformerPolicy, cache_of, tensors_of
-from textenv.states import State, put_rows, take_rows, widened
+from textenv.states import State, distinct_rows, put_rows, take_rows, widened
 from textenv.tokenization.vocabulary import Vocabulary
 
 
@@ -69,10 +69,7 @@ class Seq2SeqPolicy(TransformerPolicy):
 
     def begin(self, episodes: Episodes, latent: Tensor) -> State:
         """Episodes with the same source and target are encoded once."""
-        groups = episodes.groups()
-        firsts = groups.new_zeros(int(groups.max()) + 1).scatter_(
-            0, groups, torch.arange(len(groups), device=self.device)
-        )
+        firsts, groups = distinct_rows(episodes.group_keys())
         if self.goal:
             embeddings, mask, shift = self._read_sources(episodes[firsts], closed=True)
         else:

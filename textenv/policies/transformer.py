@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from textenv.backend.huggingface import build_model, config_of, load_model
-from textenv.backend.linear import linear
+from textenv.backend.linear import Linear, TransposedLinear, linear
 from textenv.backend.precision import Precision
 from textenv.backend.seeding import seeded
 from textenv.episodes import Episodes
@@ -131,7 +131,20 @@ class TransformerPolicy(Policy):
         return super().load_state_dict(state_dict, strict and not partial, assign)
 
     def frozen_copy(self) -> Any:
-        return adapters.AdapterOff(self) if adapters.has_adapter(self.model) else super().frozen_copy()
+        """A reference that computes in bfloat16 stores its linear layers so."""
+        if adapters.has_adapter(self.model):
+            return adapters.AdapterOff(self)
+        copy = super().frozen_copy()
+        if self.precision == "bfloat16":
+            head = copy.network.get_output_embeddings()
+            for layer in copy.model.modules():
+                if isinstance(layer, Linear | TransposedLinear) and layer is not head:
+                    layer.weight.data = layer.weight.data.bfloat16()
+        return copy
+
+    @property
+    def head_is_frozen(self) -> bool:
+        return not any(weight.requires_grad for weight in self.network.get_output_embeddings().parameters())
 
     def train(self, mode: bool = True) -> Self:
         """Fine-tuning is too short to gain from dropout, which on a CPU would double its cost."""
@@ -188,8 +201,11 @@ class TransformerPolicy(Policy):
         return _GAIN if self.pretrained else 3.0
 
     def _embed(self, ids: Tensor, side: str = "") -> Tensor:
-        embeddings = self.network.get_input_embeddings()
-        return self._input_scales[side] * embeddings(ids.clamp(max=len(embeddings.weight) - 1))
+        return self._input_scales[side] * self.network.get_input_embeddings()(self._known(ids))
+
+    def _known(self, ids: Tensor) -> Tensor:
+        """The padding may be one id past the model's."""
+        return ids.clamp(max=len(self.network.get_input_embeddings().weight) - 1)
 
     def _read_sources(self, episodes: Episodes, closed: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The sources' embeddings after the target's token, (B, S, width); their mask; and the targets' shifts.
@@ -207,10 +223,10 @@ class TransformerPolicy(Policy):
         mask = torch.arange(embeddings.shape[1], device=ids.device) < lengths + len(self.opening) + 1 + closed
         return embeddings, mask, scale * self.target_shift(features)[:, None].float()
 
-    def _run(self, **inputs: Any) -> tuple[Tensor, Any]:
+    def _run(self, *, use_cache: bool = True, **inputs: Any) -> tuple[Tensor, Any]:
         """What the model's output layer would read, and its cache. That layer is skipped, for `logits` to apply."""
         with self.autocast():
-            hidden, outputs = heads.head_input(self.network, **inputs, use_cache=self.layers > 0)
+            hidden, outputs = heads.head_input(self.network, **inputs, use_cache=use_cache and self.layers > 0)
         return hidden, getattr(outputs, "cache", None)
 
     @torch.no_grad()

@@ -4,8 +4,10 @@ import subprocess
 import sys
 
 import in_two_processes
+import pytest
 import torch
 
+from textenv.backend import distributed
 from textenv.runs import Run
 
 
@@ -35,3 +37,15 @@ def test_two_processes_take_the_update_of_one_and_train_every_recipe(run, models
         lines = [json.loads(line) for line in (tmp_path / recipe / "metrics.jsonl").read_text().splitlines()]
         assert Run(tmp_path / recipe).record["processes"] == 2
         assert len(lines) == len({(line["phase"], line["step"]) for line in lines}) > 0
+
+
+@pytest.mark.parametrize(("device", "leaves"), [("cpu", True), ("cuda", False)])
+def test_under_nccl_a_process_that_fails_exits_without_waiting_for_the_others(monkeypatch, device, leaves):
+    at_exit = []
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    monkeypatch.setattr("torch.cuda.set_device", lambda device: None)
+    monkeypatch.setattr("torch.distributed.init_process_group", lambda backend: None)
+    monkeypatch.setattr("atexit.register", at_exit.append)
+    distributed.join(torch.device(device))
+    assert at_exit == [distributed.leave] * leaves

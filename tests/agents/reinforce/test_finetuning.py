@@ -71,7 +71,7 @@ def test_the_gradient_equals_trls_on_the_same_batch(chat_model, tmp_path, beta, 
 
     episodes = agent.task.pose(rows).extended(batch["completion_ids"])
     assert len(set(episodes.written.sum(1).tolist())) > 1
-    agent.loss(agent.collector._scored(episodes, episodes.ids, agent.policy.prior(16)))[0].backward()
+    agent.loss(agent.collector._scored(episodes, episodes, episodes.ids, agent.policy.prior(16)))[0].backward()
     expected = {name: weight.grad for name, weight in theirs.named_parameters() if name in trained(agent)}
     assert_close({name: weight.grad for name, weight in trained(agent).items()}, expected, atol=1e-5, rtol=1e-3)
 
@@ -201,3 +201,70 @@ def test_a_run_of_format_2_on_a_causal_model_writes_what_it_wrote():
     assert episodes.texts == expected["texts"]
     log_probs = agent.policy.log_probs(episodes, agent.policy.prior(2)).sum(1)
     assert log_probs.tolist() == pytest.approx(expected["log_probs"], abs=1e-3)
+
+
+def gradients(agent, rollout):
+    weights = list(trained(agent).values())
+    return torch.autograd.grad(agent.loss(rollout)[0], weights)
+
+
+def test_equal_episodes_and_those_with_no_advantage_cost_less_and_give_the_plain_gradient(chat_model):
+    def only_short_prompts(prompts, completion_ids):
+        return [
+            sum(ids) % 7 * (len(prompt[0]["content"]) < 12) for prompt, ids in zip(prompts, completion_ids, strict=True)
+        ]
+
+    envs = make(chat_model, 32, reward=only_short_prompts)
+    agent = perturbed(Reinforce(envs, chat_model, lora=2, kl=0, normalize=False, samples_per_prompt=4, seed=0))
+    start, episodes, latent = agent.collector.sample(agent.policy, 32, 0, group=4)
+    twins = torch.arange(32) - (torch.arange(32) % 4 == 1).long()
+    rollout = agent.collector._scored(start, episodes[twins], episodes.ids[twins], latent)
+    rewards, groups = sum(rollout.term_rewards.values()).sum(1), rollout.episodes.groups()
+    others = (groups[:, None] == groups) & ~torch.eye(32, dtype=torch.bool)
+    advantages = rewards - (others * rewards).sum(1) / others.sum(1)
+    policy, ids = agent.policy, rollout.episodes.ids
+    logits = policy.all_logits(policy.hidden_states(rollout.episodes, latent))
+    picked = logits.log_softmax(2).gather(2, ids[..., None])[..., 0].where(rollout.episodes.written, 0)
+    expected = torch.autograd.grad(-(advantages * picked.sum(1)).mean(), list(trained(agent).values()))
+
+    learned_from, log_probs = [], policy.log_probs
+    policy.log_probs = lambda part, *rest: (
+        learned_from.append(len(part) * torch.is_grad_enabled()) or log_probs(part, *rest)
+    )
+    assert_close(gradients(agent, rollout), expected, atol=1e-5, rtol=1e-3)
+    assert 0 < sum(learned_from) == len(ids[advantages != 0].unique(dim=0)) < 24
+
+
+def kept_for_backward(agent, rollout):
+    """The bytes of activations that the loss holds, and its gradients."""
+    weights, kept = {weight.untyped_storage().data_ptr() for weight in agent.policy.parameters()}, {}
+
+    def note(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        result = gradients(agent, rollout)
+    return sum(storage.nbytes() for place, storage in kept.items() if place not in weights), result
+
+
+@pytest.mark.parametrize("prompts", [CHATS, ["", "a cook"]])
+def test_checkpointing_gives_the_same_gradient_and_keeps_less(chat_model, prompts):
+    agent = perturbed(Reinforce(make(chat_model, prompts=prompts), chat_model, lora=2, samples_per_prompt=1))
+    rollout = agent.collector.collect(agent.policy, 16, 0)
+    lean = Reinforce(agent.env, deepcopy(agent.policy), gradient_checkpointing=True)
+    (plain_bytes, expected), (lean_bytes, result) = (kept_for_backward(each, rollout) for each in (agent, lean))
+    assert_close(result, expected, atol=1e-5, rtol=1e-3)
+    assert lean_bytes < plain_bytes
+
+
+def test_checkpointing_is_refused_where_it_would_do_nothing(run):
+    with pytest.raises(InputError, match="micro_batch_size"):
+        Reinforce(None, run, gradient_checkpointing=True)
+
+
+def test_a_reference_stored_in_bfloat16_computes_what_the_policy_does(chat_model):
+    agent = Reinforce(make(chat_model), chat_model, precision="bfloat16")
+    assert torch.bfloat16 in {weight.dtype for weight in agent.state_dict()["reference"].values()}
+    assert agent.update().figures["kl"] == 0
+    assert {weight.dtype for weight in agent.policy.parameters()} == {torch.float32}

@@ -170,3 +170,9 @@ def test_envs_that_draw_ahead_get_the_prompts_that_single_ones_do():
     native, single = (gym.make_vec(ID, 3, mode, **keywords) for mode in (None, "sync"))
     for seed in (5, *[None] * 140, [None, 7, None], *[None] * 70):
         np.testing.assert_array_equal(native.reset(seed=seed)[0], single.reset(seed=seed)[0])
+
+
+def test_envs_share_no_metadata():
+    first, second = (gym.make("textenv/Generate-v0").unwrapped for _ in range(2))
+    first.metadata["autoreset_mode"] = "disabled"
+    assert "autoreset_mode" not in second.metadata

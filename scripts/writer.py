@@ -27,7 +27,7 @@ class Writer:
     device: str = "auto"
     """'auto' is CUDA when there is one."""
     graphs: bool = False
-    """On CUDA, replay an LSTM's steps as CUDA graphs."""
+    """On CUDA, compile decoding into CUDA graphs. That takes a while at first."""
 
     def agent(self, run: Run, seed: int) -> Agent:
         agent = Agent.of_run(run, "pretrained" if self.before_rl else "policy", seed, self.device)

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import register_pytree_node
 
 from textenv.errors import InputError, require
 from textenv.tokenization.rows import Rows
@@ -357,9 +356,6 @@ class Episodes:
     def _parts(self) -> list[tuple[list[int], list[int]]]:
         rows = zip(self.ids.tolist(), self.prompt_lengths.tolist(), self.lengths.tolist(), strict=True)
         return [(ids[:start], ids[start:end]) for ids, start, end in rows]
-
-
-register_pytree_node(Episodes, lambda e: (list(e._fields), e), lambda fields, like: like._with_fields(fields))
 
 
 def _tensor(values: np.ndarray | Tensor) -> Tensor:

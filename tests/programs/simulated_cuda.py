@@ -1,10 +1,9 @@
 """A stand-in for a GPU, so that the CUDA path runs, with real values, on a machine that has none.
 
-Tensors "on" it are in the CPU's memory, and say that they are on `cuda:0`. It refuses what CUDA would refuse, counts
-the waits that it would cause, and records and replays graphs. It says nothing of kernels, of bfloat16 or of speed.
+Tensors "on" it are in the CPU's memory, and say that they are on `cuda:0`. It refuses what CUDA would refuse, and
+counts the waits that it would cause. It compiles no graph, and says nothing of kernels, of bfloat16 or of speed.
 """
 
-from contextlib import nullcontext
 from unittest.mock import Mock
 
 import torch
@@ -21,10 +20,6 @@ ACROSS_DEVICES = {"copy_", "to", "new_tensor", "__set__", "_has_compatible_shall
 
 def tensors_in(*values):
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
-
-
-def addresses(*values):
-    return [tensor.data_ptr() for tensor in tensors_in(values)]
 
 
 def on_device(tensor):
@@ -47,40 +42,19 @@ class Generator(torch.Generator):
         pass
 
 
-class Graph:
-    """Like a real one, it repeats the recorded calls on the recorded memory, and runs none of the Python between."""
-
-    def __init__(self):
-        self.calls = []
-
-    def replay(self):
-        with torch._C.DisableTorchFunction():
-            for function, args, kwargs, recorded, places in self.calls:
-                assert places == addresses(args, kwargs), "A graph reads memory that has been freed."
-                for old, new in zip(recorded, tensors_in(function(*args, **kwargs)), strict=True):
-                    if old.data_ptr() != new.data_ptr():
-                        old.copy_(new)
-
-
 class SimulatedCuda(TorchFunctionMode):
     def __init__(self, monkeypatch):
         super().__init__()
-        self.waits, self.calls, self._graph = 0, 0, None
+        self.waits = 0
         answers = {"is_available": True, "is_bf16_supported": False, "is_current_stream_capturing": False}
         for name, answer in answers.items():
             monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
-        parts = {"Stream": Mock, "current_stream": Mock, "stream": nullcontext, "CUDAGraph": Graph}
-        for name, part in (parts | {"graph": self._recording}).items():
-            monkeypatch.setattr(torch.cuda, name, part)
+        monkeypatch.setattr("textenv.backend.graphs._compiled", lambda function: function)
         # A CUDA build of PyTorch would ask the driver, at each optimizer step, whether a graph is being recorded.
-        stream = Mock(is_capturing=lambda: self._graph is not None)
+        stream = Mock(is_capturing=lambda: False)
         monkeypatch.setattr(torch.accelerator, "current_stream", lambda *_: stream)
         monkeypatch.setattr(torch, "Generator", Generator)
         monkeypatch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
-
-    def _recording(self, graph):
-        self._graph = graph
-        return Mock(__enter__=Mock(), __exit__=lambda *_: setattr(self, "_graph", None))
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
@@ -103,14 +77,11 @@ class SimulatedCuda(TorchFunctionMode):
         if name in ("tensor", "as_tensor", "new_tensor") and there != any(map(on_device, tensors_in(args[-1]))):
             result = result.clone()
             if result.numel():
-                self._wait()
+                self.waits += 1
         if name == "numpy" and there:
             return result.copy()
-        made = [placed(tensor, there) for tensor in tensors_in(result)]
-        self.calls += bool(made) and there
-        if self._graph and (made or name == "__setitem__"):
-            assert "rand" not in name, "A graph would need its generator registered."
-            self._graph.calls.append((function, args, kwargs, made, addresses(args, kwargs)))
+        for tensor in tensors_in(result):
+            placed(tensor, there)
         return result
 
     def _moved(self, name, args, kwargs):
@@ -125,13 +96,13 @@ class SimulatedCuda(TorchFunctionMode):
         if there == on_device(tensor):
             with self:
                 return tensor.to(dtype=dtype, copy=copy)
-        self._wait()
+        self.waits += 1
         return placed(tensor.to(dtype=dtype, copy=True), there)
 
     def _checked(self, name, args, kwargs, given):
         """Whether the result is on the device."""
         if name == "copy_" and on_device(given[0]) != on_device(given[1]):
-            self._wait()
+            self.waits += 1
         if name in ACROSS_DEVICES or not any(map(on_device, given)):
             return bool(given) and on_device(given[0])
         indices = tensors_in(args[1]) if name in ("__getitem__", "__setitem__") else []
@@ -142,9 +113,5 @@ class SimulatedCuda(TorchFunctionMode):
         sizes = name == "repeat_interleave" and len(given) > 1
         sends = name == "__setitem__" and indices and not isinstance(args[2], Tensor)
         if name in WAITING or asks or sizes or sends or (name == "where" and len(args) == 1):
-            self._wait()
+            self.waits += 1
         return True
-
-    def _wait(self):
-        assert not self._graph, "A graph cannot wait for the device."
-        self.waits += 1

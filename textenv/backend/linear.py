@@ -49,6 +49,8 @@ def cached_weights() -> Iterator[None]:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Compute `functional.linear`, through oneDNN for large float32 products on the CPUs where that is faster."""
+    if torch.compiler.is_compiling():
+        return functional.linear(inputs, weight, bias)
     if emulates_bfloat16(inputs):
         with torch.autocast("cpu", enabled=False):
             bias = bias if bias is None else bias.float()

@@ -6,14 +6,13 @@ from abc import ABC, abstractmethod
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from textenv.backend.graphs import Replayer
 from textenv.backend.linear import cached_weights
 from textenv.backend.precision import Precision, autocast, resolve_precision
 from textenv.backend.seeding import seeded
@@ -58,7 +57,8 @@ class Policy(nn.Module, ABC):
         pretrained: Whether it began as a pre-trained model, which needs fewer and smaller steps.
         caches: Whether its state holds every token so far, and is therefore costly to copy.
         reads_sources: Whether it has an encoder, and so needs a source even with no goal.
-        graphs: Whether to replay decoding and planning as CUDA graphs, where that can be done: see `replays`.
+        has_static_steps: Whether `static_step` keeps the shapes of the state.
+        graphs: Whether to compile decoding into CUDA graphs, where that can be done: see `replays`.
         episodes_per_batch: How many texts to write at a time on a CPU.
     """
 
@@ -68,13 +68,14 @@ class Policy(nn.Module, ABC):
     latent_scale = 1.0
     precision: Precision = "auto"
     pretrained = caches = graphs = reads_sources = False
+    has_static_steps = True
     episodes_per_batch = 2048
     goal: Goal | None
     special: Tensor
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.vocabulary, self.goal, self.replayer = vocabulary, None, Replayer()
+        self.vocabulary, self.goal = vocabulary, None
         self.register_buffer("special", special_mask(vocabulary), persistent=False)
 
     @abstractmethod
@@ -101,6 +102,14 @@ class Policy(nn.Module, ABC):
         """Read one more token in each row, (B,). Returns what `prefill` does."""
         hidden, state = self(tokens[:, None], state)
         return hidden[:, 0], state
+
+    def reserve(self, state: State, steps: int) -> tuple[State, int]:
+        """A state for `static_step`, with room for some of the next `steps` tokens, and for how many."""
+        return state, steps
+
+    def static_step(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        """`step`, on a state that has room reserved. It may write into that state, which is then of no other use."""
+        return self.step(tokens, state)
 
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor:
@@ -143,8 +152,8 @@ class Policy(nn.Module, ABC):
 
     @property
     def replays(self) -> bool:
-        """A graph needs fixed shapes, so a state that grows has none, and finished rows stay in the batch."""
-        return self.graphs and not self.caches and not self.special.is_cpu
+        """A graph needs fixed shapes, so finished rows stay in the batch."""
+        return self.graphs and self.has_static_steps and not self.special.is_cpu
 
     @property
     def rows_per_projection(self) -> int:
@@ -255,11 +264,6 @@ class Policy(nn.Module, ABC):
     def _pick(self, temperature: float, hidden: Tensor, ids: Tensor, allowed: Tensor | None) -> Tensor:
         logits = self.masked_logits(hidden, allowed)
         return PickedLogSoftmax.apply(logits if temperature == 1 else logits.float() / temperature, ids)
-
-    def _apply(self, *arguments: Any, **keywords: Any) -> Self:
-        """`to` and its kin move the weights that a graph would go on reading. An LSTM's move even within a device."""
-        self.replayer = Replayer()
-        return super()._apply(*arguments, **keywords)
 
 
 def special_mask(vocabulary: Vocabulary) -> Tensor:

@@ -1,5 +1,6 @@
 """Any Hugging Face causal language model as a policy."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -8,10 +9,12 @@ from torch import Tensor
 from textenv.backend import huggingface
 from textenv.backend.precision import Precision
 from textenv.episodes import Episodes
-from textenv.policies.transformer import TransformerPolicy, cache_of, tensors_of
+from textenv.policies.transformer import TransformerPolicy
 from textenv.states import State, take_rows
 
-_TOKENS_BETWEEN_TRIMS = 16
+_TOKENS_BETWEEN_TRIMS = _COLUMNS_RESERVED = 16
+_GRAPH_WIDTHS = 64
+"""A graph is recorded for each width of cache, so those are multiples of this."""
 
 
 class CausalPolicy(TransformerPolicy):
@@ -24,6 +27,7 @@ class CausalPolicy(TransformerPolicy):
     auto_class = "AutoModelForCausalLM"
     sides = ("",)
     _checkpoints = False
+    _graph_caches: Sequence[Tensor] = ()
 
     @property
     def window(self) -> int:
@@ -84,6 +88,35 @@ class CausalPolicy(TransformerPolicy):
         hidden, mask, *cached = take_rows((hidden[:, -1], tokens >= 0, *cache), rows)
         return hidden, (mask, self.start(latent)[1], *cached)
 
+    def reserve(self, state: State, steps: int) -> tuple[State, int]:
+        """Each cache gets empty columns on the right. Graphs get the same memory at every call, if it fits."""
+        if not self.has_static_steps:
+            return state, steps
+        mask, shift, *cached = state
+        steps = steps + -(mask.shape[1] + steps) % _GRAPH_WIDTHS if self.replays else min(steps, _COLUMNS_RESERVED)
+        wider = [torch.constant_pad_nd(part, (0, 0, 0, steps)) for part in cached]
+        if self.replays:
+            if list(map(_layout, wider)) != list(map(_layout, self._graph_caches)):
+                self._graph_caches = wider
+                for part in wider:
+                    torch._dynamo.mark_static_address(part, guard=False)
+            wider = [kept.copy_(part) for kept, part in zip(self._graph_caches, wider, strict=True)]
+        return (torch.constant_pad_nd(mask, (0, steps), False), shift, *wider), steps
+
+    def static_step(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        from textenv.policies.caches import static
+
+        if not self.has_static_steps:
+            return self.step(tokens, state)
+        mask, shift, *cached = state
+        columns = torch.arange(mask.shape[1], device=mask.device)
+        column = (mask * columns).amax() + 1
+        mask, ids = mask | (columns == column), self._known(tokens[:, None])
+        arguments = self._arguments(self._embed(ids) + shift if self.goal else ids, mask)
+        with self.autocast():
+            outputs = self.network.base_model(**arguments, cache=static(cached, column), use_cache=True)
+        return outputs.last_hidden_state[:, 0], (mask, shift, *cached)
+
     def hidden_states(self, episodes: Episodes, latent: Tensor) -> Tensor:
         """A prompt that several rows share is computed once, forwards and backwards."""
         if self.goal:
@@ -97,6 +130,19 @@ class CausalPolicy(TransformerPolicy):
             hidden = torch.cat([hidden, self(episodes.ids.gather(1, prompts.ahead(longest - 1)), state)[0]], dim=1)
         offsets = (episodes.positions - episodes.prompt_lengths[:, None]).clamp(0, hidden.shape[1] - 1)
         return hidden.take_along_dim(offsets[..., None], dim=1)
+
+    @torch.no_grad()
+    def _probe(self) -> None:
+        """A static step needs a model that transformers can compile, whose trunk feeds its output layer directly."""
+        super()._probe()
+        network, ids = self.network, torch.full((1, 2), self.vocabulary.eos_id, device=self.device)
+        self.has_static_steps = bool(
+            self.layers and network._can_compile_fullgraph and network.base_model is not network
+        )
+        if self.has_static_steps:
+            with self.autocast():
+                trunk = network.base_model(input_ids=ids, attention_mask=ids >= 0).last_hidden_state
+            self.has_static_steps = trunk.equal(self._run(input_ids=ids, attention_mask=ids >= 0)[0])
 
     def _checkpointed_states(self, episodes: Episodes) -> Tensor:
         """Each row is read whole, since a layer that is run again would add to a cache again."""
@@ -113,18 +159,27 @@ class CausalPolicy(TransformerPolicy):
 
     def _advance(self, inputs: Tensor, mask: Tensor, cached: State) -> tuple[Tensor, State]:
         """Run the model on (B, L) ids or (B, L, width) embeddings, the last L columns of `mask`."""
+        from textenv.policies.caches import growing, tensors_of
+
         length = inputs.shape[1]
         inputs = self._known(inputs) if inputs.ndim == 2 else inputs
         if not self.layers:
             return self._reread(torch.cat([*cached, inputs], dim=1), mask, length)
-        # A row that has ended may be fed on past the last position, until it is dropped.
-        positions = (mask.cumsum(1) - 1).clamp(0, huggingface.window_of(self.network) + 1)[:, -length:]
-        given = {"input_ids" if inputs.ndim == 2 else "inputs_embeds": inputs}
-        hidden, cache = self._run(**given, attention_mask=mask, position_ids=positions, cache=cache_of(cached))
+        hidden, cache = self._run(**self._arguments(inputs, mask), cache=growing(cached))
         return hidden, tensors_of(cache)
+
+    def _arguments(self, inputs: Tensor, mask: Tensor) -> dict[str, Tensor]:
+        """A row that has ended may be fed on past the last position, until it is dropped."""
+        positions = (mask.cumsum(1) - 1).clamp(0, huggingface.window_of(self.network) + 1)[:, -inputs.shape[1] :]
+        name = "input_ids" if inputs.ndim == 2 else "inputs_embeds"
+        return {name: inputs, "attention_mask": mask, "position_ids": positions}
 
     def _reread(self, ids: Tensor, mask: Tensor, length: int) -> tuple[Tensor, State]:
         """With no cache. The padding is moved to the right, where no kind of layer can see it."""
         order = (~mask).byte().argsort(dim=1, stable=True)
         hidden, _ = self._run(input_ids=ids.gather(1, order))
         return hidden.take_along_dim(order.argsort(dim=1)[:, -length:, None], dim=1), (ids,)
+
+
+def _layout(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.dtype, tensor.device

@@ -6,11 +6,12 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
+from textenv.backend.graphs import replay
 from textenv.backend.linear import cached_weights
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.policies import Policy
-from textenv.policies.sampling import Rng, draw, uniforms
+from textenv.policies.sampling import draw
 from textenv.states import State, take_rows
 
 STEPS_BETWEEN_SYNCS = 8
@@ -95,18 +96,20 @@ def decode(
     vocabulary = policy.vocabulary
     written = start.ids.new_full((len(start), start.seq_len if steps is None else steps), vocabulary.eos_id)
     rows, room = torch.arange(len(start), device=start.device), start.room
-    tokens, seen, checked = rows, start, 0
+    tokens, seen, checked, reserved = rows, start, 0, 0
     allowed, stuck = None, torch.zeros_like(rows, dtype=torch.bool)
     for step in range(written.shape[1]):
         if constraint is not None:
             constraint = constraint.extended(tokens[:, None]) if step else constraint
             allowed = constraint.allowed(policy.special)
             stuck.index_copy_(0, rows, dead_ends := stuck[rows] | ~allowed.any(1))
+        if step > reserved:
+            state, more = policy.reserve(state, written.shape[1] - step)
+            reserved += more
+        if step:
+            hidden, state = _step(policy, tokens, state)
         if chooser:
-            hidden, state = replayed_step(policy, tokens, state) if step else (hidden, state)
             tokens = chooser(step, rows, hidden)
-        elif step:
-            tokens, state = next_tokens(policy, tokens, state, temperature, rng, top_p, allowed)
         else:
             tokens = choose(policy, hidden, temperature, rng, top_p=top_p, allowed=allowed)[:, 0]
         if constraint is not None:
@@ -129,38 +132,27 @@ def decode(
 
 
 def replayed_step(policy: Policy, tokens: Tensor, state: State) -> tuple[Tensor, State]:
-    """`policy.step`, as a CUDA graph if the policy replays."""
-    return policy.replayer(type(policy).step, policy, tokens, state) if policy.replays else policy.step(tokens, state)
+    """`policy.step`, as a CUDA graph if the policy replays and its state does not grow."""
+    return policy.step(tokens, state) if policy.caches else _step(policy, tokens, state)
 
 
-def next_tokens(
-    policy: Policy,
-    tokens: Tensor,
-    state: State,
-    temperature: float,
-    rng: Rng,
-    top_p: float = 1.0,
-    allowed: Tensor | None = None,
-) -> tuple[Tensor, State]:
-    """Feed each row its newest token, (B,), and choose the one after."""
-    if policy.replays and not isinstance(rng, Tensor):
-        numbers = uniforms(rng, tokens.device, len(tokens), 1)
-        return policy.replayer(next_tokens, policy, tokens, state, temperature, numbers, top_p, allowed)
-    hidden, state = policy.step(tokens, state)
-    return choose(policy, hidden, temperature, rng, top_p=top_p, allowed=allowed)[:, 0], state
+def _step(policy: Policy, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+    return (
+        replay(type(policy).static_step, policy, tokens, state) if policy.replays else policy.static_step(tokens, state)
+    )
 
 
 def choose(
     policy: Policy,
     hidden: Tensor,
     temperature: float,
-    rng: Rng,
+    rng: torch.Generator | None,
     count: int = 1,
     top_p: float = 1.0,
     allowed: Tensor | None = None,
 ) -> Tensor:
     """(B, hidden_size) → (B, count) tokens, among those that the (B, V) mask `allowed` has."""
-    if len(hidden) <= policy.rows_per_projection or isinstance(rng, Tensor):
-        return draw(policy.masked_logits(hidden, allowed), temperature, rng, count, top_p)
+    if hidden.shape[0] <= policy.rows_per_projection:
+        return draw(policy.masked_logits(hidden, allowed), temperature, rng, count, top_p, as_graph=policy.replays)
     parts = policy.projections(hidden, allowed)
     return torch.cat([choose(policy, part, temperature, rng, count, top_p, mask) for part, mask in parts])

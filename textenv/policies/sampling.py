@@ -5,30 +5,37 @@ import math
 import torch
 from torch import Tensor
 
+from textenv.backend.graphs import replay
 from textenv.errors import InputError
-
-Rng = torch.Generator | Tensor | None
-"""Where random numbers come from: a generator, PyTorch's own, or `uniforms` that were drawn beforehand."""
 
 _MOST_IN_ONE_LEVEL = 2**13
 
 
-def draw(logits: Tensor, temperature: float = 1.0, rng: Rng = None, count: int = 1, top_p: float = 1.0) -> Tensor:
-    """(B, V) → (B, count): tokens from each row's softmax, with replacement. Temperature 0 takes the likeliest.
-
-    It picks one of √V blocks, then a token in that block. That takes two random numbers a token, where
-    `torch.multinomial` takes V.
-    """
+def draw(
+    logits: Tensor,
+    temperature: float = 1.0,
+    generator: torch.Generator | None = None,
+    count: int = 1,
+    top_p: float = 1.0,
+    *,
+    as_graph: bool = False,
+) -> Tensor:
+    """(B, V) → (B, count): tokens from each row's softmax, with replacement. Temperature 0 takes the likeliest."""
     if not 0 <= temperature < math.inf:
         raise InputError(f"The temperature is 0 or more, not {temperature}.")
     if temperature < 1e-6:
         return logits.argmax(-1, keepdim=True).expand(-1, count)
+    arguments = logits, temperature, uniforms(generator, logits.device, logits.shape[0], count), top_p
+    return replay(_sample, *arguments) if as_graph else _sample(*arguments)
+
+
+def _sample(logits: Tensor, temperature: float, uniform: Tensor, top_p: float) -> Tensor:
+    """Pick one of √V blocks, then a token in it. That takes two random numbers, where `torch.multinomial` takes V."""
     logits = logits.float()
     probabilities = (logits if temperature == 1 else logits / temperature).softmax(-1)
     if top_p != 1:
         probabilities = nucleus(probabilities, top_p)
-    rows, size = logits.shape
-    uniform = rng if isinstance(rng, Tensor) else uniforms(rng, logits.device, rows, count)
+    (rows, count, _), size = uniform.shape, logits.shape[1]
     if rows * count * size <= _MOST_IN_ONE_LEVEL:
         return invert_cdf(probabilities[:, None], uniform[..., :1])
     block = 16 * math.ceil(math.sqrt(size) / 16)

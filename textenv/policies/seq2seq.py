@@ -8,7 +8,7 @@ from torch import Tensor
 from textenv.backend import huggingface
 from textenv.episodes import Episodes
 from textenv.networks.goal import Goal
-from textenv.policies.transformer import TransformerPolicy, cache_of, tensors_of
+from textenv.policies.transformer import TransformerPolicy
 from textenv.states import State, distinct_rows, put_rows, take_rows, widened
 from textenv.tokenization.vocabulary import Vocabulary
 
@@ -98,6 +98,8 @@ class Seq2SeqPolicy(TransformerPolicy):
         from transformers import EncoderDecoderCache
         from transformers.modeling_outputs import BaseModelOutput
 
+        from textenv.policies.caches import growing, tensors_of
+
         counts, shift, mask, encoded, *cached = state
         length, half = ids.shape[1], len(cached) // 2
         if (room := self.window + 1 - count) < length:  # A row that has ended may be fed on past the last position.
@@ -115,7 +117,7 @@ class Seq2SeqPolicy(TransformerPolicy):
             encoder_outputs=BaseModelOutput(encoded),
             attention_mask=self._ready(mask),
             decoder_inputs_embeds=self._embed(ids, "decoder_") + shift,
-            cache=EncoderDecoderCache(cache_of(own), cache_of(cross)),
+            cache=EncoderDecoderCache(growing(own), growing(cross)),
         )
         after = *tensors_of(cache.self_attention_cache), *tensors_of(cache.cross_attention_cache)
         self._latest = (counts := counts + ids.shape[1]), count + ids.shape[1]

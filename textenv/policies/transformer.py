@@ -1,6 +1,5 @@
 """What Hugging Face models share as policies."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 from typing import Any, ClassVar, Self
@@ -17,7 +16,6 @@ from textenv.errors import InputError, require
 from textenv.networks.goal import Goal
 from textenv.policies import adapters, heads
 from textenv.policies.base import Policy
-from textenv.states import State
 from textenv.tokenization.vocabulary import Vocabulary
 
 _GAIN = 30.0
@@ -41,7 +39,7 @@ class TransformerPolicy(Policy):
     """How the names of the model's inputs begin."""
     embedding_scale: Tensor
     episodes_per_batch = 128
-    caches = True
+    caches, has_static_steps = True, False
 
     def __init__(
         self,
@@ -278,18 +276,3 @@ class TransformerPolicy(Policy):
             if agree(embedded, hidden):
                 return
         raise InputError(f"{name} reads embeddings otherwise than ids, so it cannot be given a source.")
-
-
-def cache_of(tensors: Sequence[Tensor]) -> Any:
-    """A `DynamicCache` over each layer's keys and values in turn, without the copy that its constructor makes."""
-    from transformers import DynamicCache
-
-    pairs = list(zip(tensors[::2], tensors[1::2], strict=True))
-    cache: Any = DynamicCache([(keys[:, :, :0], values[:, :, :0]) for keys, values in pairs])
-    for layer, pair in zip(cache.layers, pairs, strict=True):
-        layer.keys, layer.values = pair
-    return cache
-
-
-def tensors_of(cache: Any) -> State:
-    return tuple(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))

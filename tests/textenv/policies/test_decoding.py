@@ -7,7 +7,7 @@ import torch
 from textenv.episodes import Episodes
 from textenv.errors import InputError
 from textenv.policies import GuidedPolicy, LstmPolicy
-from textenv.policies.decoding import generate, next_tokens
+from textenv.policies.decoding import choose, generate
 from textenv.policies.sampling import draw, invert_cdf
 from textenv.tokenization.vocabulary import WordVocabulary
 
@@ -69,10 +69,9 @@ def test_an_impossible_temperature_is_refused(run, temperature):
 @pytest.mark.parametrize("network", [LstmPolicy, GuidedPolicy])
 def test_a_decoding_step_never_waits_for_the_device(network):
     policy = network(WordVocabulary(list("abc")), 8).to("meta").eval()
-    tokens, _ = next_tokens(
-        policy, torch.ones(5, dtype=torch.long, device="meta"), policy.start(policy.prior(5)), 1, None
-    )
-    assert (tokens.device.type, tokens.shape) == ("meta", (5,))
+    hidden, _ = policy.static_step(torch.ones(5, dtype=torch.long, device="meta"), policy.start(policy.prior(5)))
+    tokens = choose(policy, hidden, 1, None)
+    assert (tokens.device.type, tokens.shape) == ("meta", (5, 1))
 
 
 @pytest.mark.cuda

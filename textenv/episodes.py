@@ -247,11 +247,12 @@ class Episodes:
         """(B, T) true at each row's final token."""
         return torch.arange(1, self.seq_len + 1, device=self.device) == self.lengths[:, None]
 
-    @property
+    @cached_property
     def text_lengths(self) -> Tensor:
         """(B,) tokens of text, which the end token is not."""
-        final = self.ids.gather(1, (self.lengths - 1).clamp(min=0)[:, None])[:, 0]
-        return self.lengths - (self.vocabulary.is_end(final) & (self.lengths > self.prompt_lengths)).long()
+        last = self.lengths - 1
+        final = self.ids.gather(1, last.clamp(min=0).unsqueeze(1)).squeeze(1)
+        return last.where(self.vocabulary.is_end(final) & (last >= self.prompt_lengths), self.lengths)
 
     @property
     def ended(self) -> Tensor:

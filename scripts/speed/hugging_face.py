@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -44,16 +45,19 @@ def _sampler(model: Any, ids: Tensor, mask: Tensor) -> Callable[[], int]:
     return generate
 
 
-def sampling_gpt2(conditions: Conditions) -> Race:
+def sampling_gpt2(prompt_length: int, conditions: Conditions) -> Race:
+    """Each prompt, if there are any, is shared by 8 rows."""
     import transformers
 
     config = transformers.GPT2Config(n_layer=6, vocab_size=_WORDS, **_SPECIAL)
     vocabulary, device = policy_of(torch.device("cpu"), _WORDS).vocabulary, conditions.device
     agent = Agent(CausalPolicy(vocabulary, config.to_dict()), _LENGTH, 0, device, "float32")
-    start = Episodes.from_prompts(vocabulary, [""] * _BATCH, _LENGTH)
+    agent.policy.graphs = True
+    prompts = [" ".join(f"w{row // 8 + 4 * place}" for place in range(prompt_length)) for row in range(_BATCH)]
+    start = Episodes.from_prompts(vocabulary, prompts, prompt_length + _LENGTH)
     model: Any = transformers.AutoModelForCausalLM.from_config(config).to(device).eval()
-    peer = _sampler(model, *padded([[1]] * _BATCH, device))
-    return Race("tokens", lambda: int(agent.write(start, 1.0).lengths.sum()), "transformers", peer)
+    peer = _sampler(model, *padded([[1, *ids] for ids in vocabulary.encode_all(prompts)], device))
+    return Race("tokens", lambda: int(agent.write(start, 1.0).written.sum()), "transformers", peer)
 
 
 def _barts(pairs: list[Example], device: torch.device) -> tuple[Agent, Levels, Any]:
@@ -133,7 +137,8 @@ def estimator(conditions: Conditions) -> Race:
 
 
 RACES: dict[str, Callable[[Conditions], Race]] = {
-    "Sampling a 6-layer GPT-2: 32 texts": sampling_gpt2,
+    "Sampling a 6-layer GPT-2: 32 texts": partial(sampling_gpt2, 0),
+    "Sampling a 6-layer GPT-2: 64-token prompts, each for 8 texts": partial(sampling_gpt2, 64),
     "Rewriting with BART: 32 texts": rewriting_bart,
     "Fine-tuning BART": fine_tuning_bart,
     "Estimating levels": estimator,

@@ -28,7 +28,7 @@ class Endings:
 
     def info(self) -> dict[str, Any]:
         """The last step's `info`, with a row for each ending."""
-        ids = np.asarray(self.episodes.example_ids.cpu())  # type: ignore[union-attr]
+        ids = self.episodes.example_ids.numpy(force=True)  # type: ignore[union-attr]
         return {
             "example": np.where(ids < self.num_examples, ids, -1),
             "capped": self.episodes.capped.numpy(force=True),
@@ -66,7 +66,6 @@ class Core:
         with torch.no_grad():
             self._rewards = StepRewards(task.reward, self._running)
 
-    @torch.no_grad()
     def restart(self, rows: np.ndarray, fresh: Episodes) -> None:
         """Begin the `fresh` episodes in `rows`."""
         index = torch.as_tensor(rows, device=self.task.device)
@@ -76,7 +75,8 @@ class Core:
         for running, new in zip(self._running.tensors, fresh.tensors, strict=True):
             running.index_copy_(0, index, new)
         self.live = self.live.index_fill(0, index, True)
-        self._rewards.restart(index, self.episodes())
+        if self._rewards.dense:
+            self._rewards.restart(index, self.episodes())
         self._allowed = None
 
     @torch.no_grad()
@@ -102,7 +102,7 @@ class Core:
         rows = torch.nonzero(live ^ self.live)[:, 0]
         finished = running[rows]
         scores = self._rewards.settle(rows, finished)
-        rewards.index_copy_(0, rows, scores.step_rewards.gather(1, finished.lengths[:, None] - 1)[:, 0])
+        rewards.index_copy_(0, rows, scores.step_rewards.gather(1, columns.index_select(0, rows)).squeeze(1))
         return rewards, Endings(rows, finished, scores, self._first_posed)
 
     def action_masks(self) -> np.ndarray:

@@ -80,10 +80,10 @@ class StepRewards:
         self.states = DenseStates.read(dense, episodes)
         self._history: Values = {plugin: torch.zeros_like(episodes.ids, dtype=torch.float32) for plugin in dense}
 
+    @torch.no_grad()
     def restart(self, rows: Tensor, episodes: Episodes) -> None:
         """Begin anew in `rows` of `episodes`."""
-        if self.dense:
-            self.states = self.states.restarted(rows, episodes)
+        self.states = self.states.restarted(rows, episodes)
 
     def pay(self, chunk: Chunk) -> Tensor:
         """(B,) what one more token in each episode earns at once."""

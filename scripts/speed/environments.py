@@ -53,6 +53,29 @@ def for_sb3(conditions: Conditions) -> Race:
     return Race("steps", _stepping(ours, 200), "DummyVecEnv", _stepping(DummyVecEnv([make] * 256), 21))
 
 
+def examples(large: tuple[int, int], small: tuple[int, int], conditions: Conditions) -> Race:
+    """Make an env of (rows, columns), and play 1,024 episodes whose reward function takes every column."""
+    vocabulary = policy_of(conditions.device).vocabulary
+
+    def reward(completions: list[str], **columns: list[Any]) -> list[int]:
+        return list(map(len, completions))
+
+    def prepare(count: int, width: int) -> Work:
+        rows = [
+            {"prompt": f"w{row % 4000} w{row // 4000}", **{f"column{place}": row + place for place in range(width)}}
+            for row in range(count)
+        ]
+        keywords: Any = {"tokenizer": vocabulary, "prompts": rows, "reward": reward, "max_new_tokens": 8}
+
+        def play() -> int:
+            _stepping(gym.make_vec(GENERATE, 1024, device=conditions.device, **keywords), 8)()
+            return count * width
+
+        return play
+
+    return Race("cells", prepare(*large), "a tenth of it", prepare(*small))
+
+
 RACES: dict[str, Callable[[Conditions], Race]] = {
     "Single env": partial(single, GENERATE),
     "Single env, Simplify-v0": partial(single, "textenv/Simplify-v0"),
@@ -60,4 +83,6 @@ RACES: dict[str, Callable[[Conditions], Race]] = {
     "Vector env, Transfer-v0: 1,024 episodes": partial(vector, "textenv/Transfer-v0", 1024),
     "Vector env, guider + discriminator: 256 episodes": learned,
     "SB3 VecEnv: 256 episodes": for_sb3,
+    "An env of 100,000 prompts": partial(examples, (100_000, 3), (10_000, 3)),
+    "An env of 100 columns": partial(examples, (10_000, 100), (10_000, 10)),
 }

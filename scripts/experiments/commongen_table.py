@@ -12,5 +12,7 @@ if __name__ == "__main__":
     for split in SPLITS:
         with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as table:
             for row in load_rows("commongen", "prompt", split):
-                prompt = "Describe a scene with these words: " + ", ".join(forms[0].lower() for forms in row["keywords"])
+                prompt = "Describe a scene with these words: " + ", ".join(
+                    forms[0].lower() for forms in row["keywords"]
+                )
                 print(json.dumps({"prompt": prompt, "references": row["references"]}), file=table)

@@ -81,15 +81,17 @@ def test_the_controller_does_not_wait_at_each_token(simulated_cuda, run, setting
     assert waits_per_token(simulated_cuda, write) <= 2 / 8
 
 
-def test_graphs_leave_few_calls_to_launch(simulated_cuda, run):
-    agent = Agent(endless(run.policy()), 32, 0, "cuda")
-    for writer, share in ((agent, 1 / 3), (GuiderMPC(agent), 1)):
-        calls = []
-        for agent.policy.graphs in (False, True, True):
-            before = simulated_cuda.calls
-            writer.generate(3)
-            calls.append(simulated_cuda.calls - before)
-        assert calls[2] < share * calls[0]
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_a_causal_model_on_sdpa_and_graphs_writes_and_learns_as_on_the_cpu(models, kind):
+    written = []
+    for device in ("cpu", "cuda"):
+        envs = gym.make_vec(ID, 4, tokenizer=models[kind], prompts=["a", "two sad"], max_new_tokens=6, device=device)
+        agent = Reinforce(envs, models[kind], lora=2, device=device, precision="float32", gradient_checkpointing=True)
+        agent.policy.graphs = True
+        written.append([agent.generate(prompt=["a cook", "the"], temperature=0) for _ in range(2)])
+        assert agent.update().figures["kl"] == pytest.approx(0, abs=1e-3)
+    assert agent.policy.network.config._attn_implementation == "sdpa"
+    assert written[0] == written[1]
 
 
 @pytest.mark.parametrize(("reward", "horizon"), [("guider + repetition", 1), ("guider", 3), ("length(5)", 4)])

@@ -54,7 +54,8 @@ def under_header(path: Path, header: Row, rows: Sequence[Row], unit: str) -> Tab
     if number > 1:
         logger.info("%s: the header is on %s %d, and what is above it is not read.", path, unit, number)
     width, fitted = len(headings), list[Row]()
-    for number, cells in rows:
+    closing_fence = bool(rows) and tuple(rows[-1][1]) == ("```",)  # Of a table that was copied from Markdown.
+    for number, cells in rows[: len(rows) - closing_fence]:
         if not all(map(is_blank, cells[width:])):
             raise InputError(
                 f"{path}, {unit} {number}, has {len(cells)} cells under {width} headings. "

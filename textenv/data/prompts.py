@@ -52,6 +52,7 @@ def to_rows(items: Any, column: str) -> list[Row]:
     rows = [dict(item) if isinstance(item, Mapping) else {column: item} for item in items]
     for index, row in enumerate(rows):
         if row.get(column) is None:
+            require(column not in row, f"Example {index} has no {column}. Fill it in, or take the example out.")
             raise InputError(
                 f"Example {index} has no {column}. Its columns are {', '.join(row)}: rename one to {column!r}."
             )

@@ -61,7 +61,7 @@ def read_lines(path: PathArgument, *, keep_blank: bool = False) -> list[str]:
 
 
 def read_rows(path: PathArgument, default: str = "prompt") -> list[dict[str, Any]]:
-    """Every row of a table but the blank ones, as a dict from each heading, as written, to its cell.
+    """Every row of a table but the blank ones, as a dict from each heading, without spaces around it, to its cell.
 
     Cells keep their white space and line breaks. Those of CSV and TSV files are strings, and those of other formats
     keep their types. A key that a JSON object lacks is None. `FILE#prompt=HEADING` renames a column to `prompt`, and
@@ -70,7 +70,7 @@ def read_rows(path: PathArgument, default: str = "prompt") -> list[dict[str, Any
     table, named = _opened(File.of(path), default, verbatim=True)
     renamed = {find_named(table, heading): name for name, heading in named.items()}
     header = {
-        place: renamed.get(place, heading)
+        place: renamed.get(place, heading.strip())
         for place, heading in enumerate(table.header)
         if heading.strip() or not all(is_blank(cells[place]) for _, cells in table.rows)
     }

@@ -187,3 +187,9 @@ def test_a_split_may_be_one_word_of_a_name(write, tmp_path):
     write("corpus_de_train.csv", "text\na")
     with pytest.raises(InputError, match="more than one train file"):
         load_corpus(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["prompt , answer \nHi,4\n", "```csv\nprompt,answer\nHi,4\n```\n"])
+def test_spaces_around_headings_and_a_markdown_fence_change_no_row(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    assert data.read_rows("a.csv") == [{"prompt": "Hi", "answer": "4"}]

@@ -18,7 +18,8 @@ def replay(function: Callable[..., Result], *arguments: Any) -> Result:
     """
     torch.compiler.cudagraph_mark_step_begin()
     given = {id(leaf) for leaf in tree_leaves(arguments)}
-    results = _compiled(function)(*arguments)
+    with torch._dynamo.config.patch(allow_rnn=True):  # Or it stops at an `nn.LSTM`, even to read its weights.
+        results = _compiled(function)(*arguments)
     return tree_map_only(Tensor, lambda result: result if id(result) in given else result.clone(), results)
 
 

@@ -18,7 +18,6 @@ class Recurrence(nn.Module):
     def __init__(self, inputs: int, hidden_size: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(inputs, hidden_size, batch_first=True)
-        self._weights = tuple(self.lstm.parameters())  # `torch.compile` stops at any use of an `nn.LSTM`.
 
     def train(self, mode: bool = True) -> Self:
         """Stay in training mode, outside which cuDNN has no backward pass. There is no dropout here to switch off."""
@@ -29,7 +28,7 @@ class Recurrence(nn.Module):
         if emulates_bfloat16(inputs):
             return self._in_float32(inputs, state)
         if inputs.shape[1] == 1 and (len(inputs) <= _ROWS_FOR_CELL or not inputs.is_cpu):
-            hidden, cell = torch.lstm_cell(inputs[:, 0], state, *self._weights)
+            hidden, cell = torch.lstm_cell(inputs[:, 0], state, *self.lstm.all_weights[0])
             return hidden[:, None], (hidden, cell)
         if inputs.is_cuda and torch.is_autocast_enabled("cuda"):  # cuDNN might get float16, whose gradients underflow.
             return self._in_float32(inputs, state)

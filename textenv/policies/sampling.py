@@ -63,9 +63,12 @@ def uniforms(generator: torch.Generator | None, device: torch.device, *shape: in
 
 
 def invert_cdf(weights: Tensor, uniform: Tensor) -> Tensor:
-    """(..., N) weights and (..., 1) numbers in (0, 1] → (...) columns. Rounding never picks a column of weight 0."""
+    """(..., N) weights and (..., 1) numbers in (0, 1] → (...) columns. Rounding never picks a column of weight 0.
+
+    A row of NaN, in which every token was forbidden, gives column 0.
+    """
     cdf = weights.cumsum(-1)
     if weights.is_cpu and weights.shape[:-1] == uniform.shape[:-1]:  # Summed in order, it never rises at a 0.
-        return torch.searchsorted(cdf, uniform * cdf[..., -1:]).squeeze(-1).clamp(max=cdf.shape[-1] - 1)
+        return torch.searchsorted(cdf, uniform * cdf[..., -1:]).squeeze(-1) % cdf.shape[-1]
     cdf = cdf * weights.sign()
     return (cdf >= uniform * cdf.amax(-1, keepdim=True)).max(-1).indices

@@ -221,10 +221,10 @@ class TransformerPolicy(Policy):
         mask = torch.arange(embeddings.shape[1], device=ids.device) < lengths + len(self.opening) + 1 + closed
         return embeddings, mask, scale * self.target_shift(features)[:, None].float()
 
-    def _run(self, *, use_cache: bool = True, **inputs: Any) -> tuple[Tensor, Any]:
+    def _run(self, **inputs: Any) -> tuple[Tensor, Any]:
         """What the model's output layer would read, and its cache. That layer is skipped, for `logits` to apply."""
         with self.autocast():
-            hidden, outputs = heads.head_input(self.network, **inputs, use_cache=use_cache and self.layers > 0)
+            hidden, outputs = heads.head_input(self.network, **{"use_cache": self.layers > 0, **inputs})
         return hidden, getattr(outputs, "cache", None)
 
     @torch.no_grad()

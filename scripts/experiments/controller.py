@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 import torch
 import tyro
 
@@ -20,8 +19,8 @@ from textenv.envs.wrappers import tasks_of
 from textenv.episodes import Episodes
 from textenv.metrics import self_bleu, tokenize
 from textenv.metrics.entailment import EntailmentModel
-from textenv.metrics.intervals import Metrics
-from textenv.metrics.pretrained import Perplexity
+from textenv.metrics.intervals import Metrics, with_intervals
+from textenv.metrics.pretrained import Surprisal, perplexity_of
 from textenv.plugins import Reward
 from textenv.runs import Run, is_run
 
@@ -42,7 +41,7 @@ def compare(
     prompts: str | None = None,
     split: str = "test",
     max_new_tokens: int | None = None,
-    hypothesis: str | None = None,
+    sentiment: bool = False,
 ) -> None:
     """Print a Markdown table, and save it and each row's texts in `out`. Times include the reward's.
 
@@ -60,7 +59,7 @@ def compare(
         prompts: A named set or a file, whose first `texts` are used.
         split: Which part of a named set.
         max_new_tokens: The most tokens in a completion.
-        hypothesis: Also measure how far each text entails this, by an NLI model, and its perplexity under GPT-2.
+        sentiment: Also measure how positive an NLI model finds the texts, zero-shot, and their perplexity under GPT-2.
     """
     run = Run(policy) if is_run(Path(policy)) else None
     given: dict[str, Any] = {"prompts": prompts, "split": split} if prompts else {"data": run and run.source}
@@ -68,13 +67,11 @@ def compare(
     task = tasks_of(env)[0]
     plain = Agent(run.policy("pretrained") if run else initial_policy(policy, task, 0), task.max_length, 0, "cpu")
     start = task.prompts[torch.arange(texts) % len(task.prompts)]
-    rows, judges = list[dict[str, Any]](), _judges(hypothesis) if hypothesis else {}
+    rows, judge = list[dict[str, Any]](), _sentiment_judge() if sentiment else None
     out.mkdir(parents=True, exist_ok=True)
 
     def report(method: str, label: str, episodes: Episodes, seconds: float, **more: float) -> None:
-        metrics = _metrics(episodes, task.reward, plain) | {
-            name: judge(episodes.texts) for name, judge in judges.items()
-        }
+        metrics = _metrics(episodes, task.reward, plain) | (judge(episodes.texts) if judge else {})
         if not rows:
             print(f"| | {' | '.join(metrics)} | Seconds |\n{'|---' * (len(metrics) + 2)}|")
         print(f"| {label} | {' | '.join(f'{value:.4g}' for value in metrics.values())} | {seconds:.2f} |", flush=True)
@@ -154,12 +151,20 @@ def _metrics(episodes: Episodes, reward: Reward, plain: Agent) -> Metrics:
     return metrics
 
 
-def _judges(hypothesis: str) -> dict[str, Callable[[list[str]], float]]:
-    entailment = EntailmentModel()
-    return {
-        "Entailment": lambda texts: float(np.mean(entailment(texts, [hypothesis] * len(texts)))),
-        "Perplexity": Perplexity(),
-    }
+def _sentiment_judge() -> Callable[[list[str]], Metrics]:
+    entailment, surprisal = EntailmentModel(), Surprisal()
+
+    def judge(texts: list[str]) -> Metrics:
+        positive, negative = (
+            entailment(texts, [f"This text is {word}."] * len(texts)) for word in ("positive", "negative")
+        )
+        shares, surprisals = positive / (positive + negative), surprisal(texts)
+        return with_intervals(
+            lambda rows: {"Positive by NLI": shares[rows].mean(), "Perplexity": perplexity_of(surprisals[rows])},
+            range(len(texts)),
+        )
+
+    return judge
 
 
 if __name__ == "__main__":

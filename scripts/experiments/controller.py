@@ -15,6 +15,7 @@ import tyro
 
 from textenv.agents import GuiderMPC, MpcSettings
 from textenv.agents.agent import Agent, initial_policy
+from textenv.data.prompts import load_rows
 from textenv.envs.wrappers import tasks_of
 from textenv.episodes import Episodes
 from textenv.metrics import self_bleu, tokenize
@@ -40,6 +41,7 @@ def compare(
     value_tokens: int = 0,
     prompts: str | None = None,
     split: str = "test",
+    template: str = "{prompt}",
     max_new_tokens: int | None = None,
     sentiment: bool = False,
 ) -> None:
@@ -58,11 +60,15 @@ def compare(
         value_tokens: Also run the controller with a value that is fitted on this many tokens.
         prompts: A named set or a file, whose first `texts` are used.
         split: Which part of a named set.
+        template: Makes each prompt from its example's columns.
         max_new_tokens: The most tokens in a completion.
         sentiment: Also measure how positive an NLI model finds the texts, zero-shot, and their perplexity under GPT-2.
     """
     run = Run(policy) if is_run(Path(policy)) else None
-    given: dict[str, Any] = {"prompts": prompts, "split": split} if prompts else {"data": run and run.source}
+    examples = (
+        [row | {"prompt": template.format(**row)} for row in load_rows(prompts, "prompt", split)] if prompts else []
+    )
+    given: dict[str, Any] = {"prompts": examples[:texts]} if prompts else {"data": run and run.source}
     env = gym.make_vec("textenv/Generate-v0", tokenizer=policy, reward=reward, max_new_tokens=max_new_tokens, **given)
     task = tasks_of(env)[0]
     plain = Agent(run.policy("pretrained") if run else initial_policy(policy, task, 0), task.max_length, 0, "cpu")

@@ -20,14 +20,14 @@ def commongen() -> Corpus[str]:
 
 
 def commongen_prompts() -> Corpus[Any]:
-    """An empty prompt for each concept set, with its `keywords` and `references`. Dev has its own lists of forms."""
+    """An empty prompt for each set of `concepts`, with their forms as `keywords`, and its `references`."""
     splits = _concept_sets()
     keywords = [[[[word, *sorted(inflections(word))] for word in each.split()] for each in part] for part in splits[:2]]
     keywords.append(_json_lines("commongen/dev.constraint.json"))
     train, validation, test = (
         [
-            {"prompt": "", "keywords": forms, "references": texts}
-            for forms, texts in zip(words, part.values(), strict=True)
+            {"prompt": "", "concepts": ", ".join(concepts.split()), "keywords": forms, "references": texts}
+            for forms, (concepts, texts) in zip(words, part.items(), strict=True)
         ]
         for words, part in zip(keywords, splits, strict=True)
     )

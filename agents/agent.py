@@ -52,7 +52,7 @@ class Agent:
         if self.env is not None:
             check_fit(policy, tasks_of(self.env)[0])
         self._generator = torch.Generator(self.device).manual_seed(derive_seed(seed, "acting"))
-        self.forget()
+        self.constraints = [] if self.env is None else self.task.reward.constraints
 
     @staticmethod
     def of_run(run: Run, weights: str = "policy", seed: int = 0, device: str | torch.device = "auto") -> "Agent":
@@ -71,10 +71,15 @@ class Agent:
             self.policy.goal, tokenizer=self.run or self.policy.vocabulary, max_length=self.max_length, **keywords
         )
 
-    @cached_property
+    @property
     def constraints(self) -> list[DenseReward]:
         """The plug-ins whose forbidden tokens it never generates. They are the env's, until you set others."""
-        return [] if self.env is None else self.task.reward.constraints
+        return self._constraints
+
+    @constraints.setter
+    def constraints(self, plugins: Sequence[DenseReward]) -> None:
+        self._constraints = list(plugins)
+        self.forget()
 
     def forget(self) -> None:
         """Drop what `predict` remembers of the episodes it is following. It is stale once the weights change."""

@@ -1,13 +1,13 @@
 """The plan-and-commit loop, over a population of partial texts."""
 
 import math
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from textenv.agents.control import selection
+from textenv.agents.control.particles import Children, Frontier, Particles
 from textenv.agents.control.proposals import Proposer, Tokens
 from textenv.agents.control.scoring import Scorer
 from textenv.agents.control.settings import MpcSettings
@@ -19,82 +19,9 @@ from textenv.plugins.stepping import DenseStates
 from textenv.policies import Policy
 from textenv.policies.decoding import STEPS_BETWEEN_SYNCS, replayed_step
 from textenv.policies.sampling import draw
-from textenv.states import State, take_rows
+from textenv.states import take_rows
 
 _HASH_MULTIPLIER = 0x5851F42D4C957F2D
-
-
-@dataclass(frozen=True)
-class Particles:
-    """Partial texts. Each has tokens that it is committed to, and a plan that may go further.
-
-    Attributes:
-        plans: The committed tokens, and the rest of the continuation that they came from.
-        done: Whether the committed tokens end the text.
-        keys: A hash of them and of the latent.
-        returns: What they have been paid.
-        levels: What the plug-ins that have `next_values` gave them.
-        log_probs: Their log-probability under the policy.
-        scores: The plan's return, true if it has ended and else estimated. It is −∞ in a row that holds no particle.
-        likelihoods: The plan's log-probability over the length penalty, or −∞ if it ran out of allowed tokens.
-        log_weights: The importance weights, when sampling.
-    """
-
-    plans: Episodes
-    done: Tensor
-    keys: Tensor
-    returns: Tensor
-    levels: Tensor
-    log_probs: Tensor
-    scores: Tensor
-    likelihoods: Tensor
-    log_weights: Tensor
-
-    def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-    @classmethod
-    def join(cls, *parts: Self) -> Self:
-        plans, *tensors = ([getattr(part, field.name) for part in parts] for field in fields(cls))
-        return cls(Episodes.join(plans), *map(torch.cat, tensors))
-
-    def where(self, condition: Tensor, other: Self) -> Self:
-        """These rows where `condition` is true, and `other`'s elsewhere."""
-        rows = torch.arange(len(condition), device=condition.device)
-        return self.join(self, other)[rows + len(rows) * ~condition]
-
-    @property
-    def live(self) -> Tensor:
-        return ~self.done & (self.scores > -torch.inf)
-
-
-@dataclass(frozen=True)
-class Frontier:
-    """The networks' states after the committed tokens, for the particles in `slots`."""
-
-    slots: Tensor
-    hidden: Tensor
-    state: State
-    dense: DenseStates
-
-
-@dataclass(frozen=True)
-class Children:
-    """The continuations of a frontier.
-
-    Attributes:
-        particles: Each as a particle, committed to its first tokens.
-        parents: Its row in the frontier.
-        places: Its parent's slot × K + which of the parent's continuations it is.
-        tokens: (C, stride) those first tokens.
-        dense: The plug-ins' states after the whole continuation.
-    """
-
-    particles: Particles
-    parents: Tensor
-    places: Tensor
-    tokens: Tensor
-    dense: DenseStates
 
 
 class Search:
@@ -239,7 +166,8 @@ class Search:
         first = proposer(frontier.hidden, frontier.dense, seeking, planned[:, :1].where(follows, pad_id))
         places, valid = (count * slots[:, None] + columns).flatten(), particles.live[slots].repeat_interleave(count)
         if not proposer.softness and (self.lookahead == 1 or not proposer.temperature):
-            keys = _hashed(particles.keys[slots, None], first.ids[..., None]).flatten()
+            may_diverge = seeking * bool(proposer.weights and self.lookahead != 1)
+            keys = (_hashed(particles.keys[slots, None], first.ids[..., None]) + may_diverge).flatten()
             valid = valid & ~self._repeats(keys, valid, places, len(particles.keys) * count)
         rows = rows_to_compute(valid)
         parents, tokens = rows // count, Tokens(*(each.flatten()[rows, None] for each in first))

@@ -42,7 +42,7 @@ def with_genlm() -> Callable[[], list[str]]:
     places = {bytes(token): place for place, token in enumerate(llm.vocab)}
     letters = torch.tensor([bytes(token)[:1].isalnum() for token in llm.vocab] + [False])
 
-    class HasKeywords(Potential):  # type: ignore[misc]
+    class HasKeywords(Potential):
         """Each keyword is one token. The mask is made in one go, as ours is."""
 
         def __init__(self, words: str) -> None:

@@ -10,6 +10,7 @@ from sb3_contrib import MaskablePPO
 from torch.testing import assert_close
 
 from textenv.agents import Reinforce, sb3
+from textenv.agents.agent import Agent
 from textenv.agents.benchmark.contestants import CONTESTANTS, Entry
 from textenv.agents.benchmark.trials import evaluate_agent
 from textenv.episodes import Episodes
@@ -122,3 +123,10 @@ def test_an_episode_with_every_token_forbidden_is_an_error():
     for use in (*uses, lambda: agent.generate(prompt="b")):
         with pytest.raises(RewardError, match="Every token is forbidden by 'deadend' after 'b'"):
             use()
+
+
+def test_an_agent_with_no_env_can_be_given_constraints():
+    agent = Agent(LstmPolicy(WORDS, 8), 4, 0, "cpu")
+    agent.constraints = [NoStutter()]
+    assert not any(map(stutters, agent.generate(100)))
+    assert A not in agent.predict(np.tile([A, 0, 0, 0], (100, 1)))[0]

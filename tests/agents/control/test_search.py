@@ -183,3 +183,9 @@ def test_particles_are_resampled_only_when_few_carry_the_weight():
     columns, after = selection.resample(log_weights, None)
     assert columns.tolist() == [[0, 1, 2, 3], [0, 0, 0, 2]]
     assert after.exp().tolist() == [[1, 1, 1, 2], [1, 1, 1, 1]]
+
+
+def test_a_greedy_continuation_may_begin_as_the_policy_would_and_then_take_what_pays(policy):
+    policy.embedding.weight.data[:] = 0
+    search = controller(policy, Keywords(["a c"]), particles=1, candidates=2, stride=3)
+    assert "a c" in search.generate(temperature=0)[0]

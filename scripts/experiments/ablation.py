@@ -39,14 +39,14 @@ def ablate(
         if not (folder / "figures.json").exists():
             base = GenerateSettings(seed=seed, mle=mle, discriminator_steps=adversarial_steps, rl_steps=0)
             agents = _agents(folder, corpus, base, adversarial_steps)
-            metrics = {name: _matched(agent, evaluator, texts, real["self_bleu_4"]) for name, agent in agents.items()}
+            metrics = {name: matched(agent, evaluator, texts, real["self_bleu_4"]) for name, agent in agents.items()}
             (folder / "figures.json").write_text(json.dumps(metrics))
         results.append(json.loads((folder / "figures.json").read_text()))
     print(f"| At self-BLEU-4 {real['self_bleu_4']:.3f} |", " | ".join(_COLUMNS.values()), "|\n" + "|---" * 5 + "|")
     for name in results[0]:
         reached = [result[name] for result in results if result[name]]
         note = f" ({len(reached)} of {len(seeds)} seeds got there)" * (len(reached) < len(seeds))
-        print(f"| {name}{note} |", " | ".join(_cell([each[key] for each in reached]) for key in _COLUMNS), "|")
+        print(f"| {name}{note} |", " | ".join(cell([each[key] for each in reached]) for key in _COLUMNS), "|")
     print(f"| training text | {real['bleu_4']:.3f} | | {real['length']:.3f} | |")
 
 
@@ -68,7 +68,7 @@ def _agents(folder: Path, corpus: Corpus, base: GenerateSettings, rl_steps: int)
     return agents | {"the gate and the controller, K = 4": GuiderMPC(agents["the gate"], settings=_ONE_TEXT_CONTROLLER)}
 
 
-def _matched(agent: Agent, evaluator: Evaluator, texts: int, level: float) -> Metrics | None:
+def matched(agent: Agent, evaluator: Evaluator, texts: int, level: float) -> Metrics | None:
     """Step the temperature until self-BLEU-4 crosses `level`."""
     sweep, temperature = [], 1.0
     while 0.45 < temperature < 1.55:
@@ -79,7 +79,7 @@ def _matched(agent: Agent, evaluator: Evaluator, texts: int, level: float) -> Me
     return None
 
 
-def _cell(values: list[float]) -> str:
+def cell(values: list[float]) -> str:
     """The mean and the standard deviation over seeds."""
     return "" if not values else f"{fmean(values):.3f}" + (f" ± {stdev(values):.3f}" if values[1:] else "")
 

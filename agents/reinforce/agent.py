@@ -69,12 +69,15 @@ class Reinforce(Agent):
         precision: Precision | None = None,
         **overrides: Any,
     ) -> None:
-        settings = settings or ReinforceSettings(baseline=overrides.get("baseline", ReinforceSettings.baseline))
-        self.env, self.settings = env, with_overrides(settings, overrides)
         self._collector = None if env is None else Collector(env)
+        task = self._collector.task if self._collector else None
+        if settings is None:
+            distils = task and task.reward.total_log_prob_weight  # The teacher is then the only anchor.
+            baseline = overrides.get("baseline", ReinforceSettings.baseline)
+            settings = ReinforceSettings(baseline=baseline, kl=0.0 if distils else None)
+        self.env, self.settings = env, with_overrides(settings, overrides)
         seed, pretrained = seed_or_random(seed), policy is not None
         self.run = run = run_of(policy)
-        task = self._collector.task if self._collector else None
         max_length = run.max_length if run and env is None else self.collector.task.max_length
         with seeded(seed, "adapter"):
             network = initial_policy(policy, task, seed, in_place=True, lora=lora)

@@ -130,3 +130,9 @@ def test_what_it_cannot_teach_is_refused_as_the_env_is_made(run, models):
         Teacher(transformers.AutoModelForCausalLM.from_pretrained(models["gpt2"]))
     with pytest.raises(InputError, match="add it"):
         Teacher(run) * Length(3)
+
+
+def test_a_teacher_takes_the_place_of_the_default_kl_penalty(run):
+    taught, other = (gym.make("textenv/Generate-v0", tokenizer=run, reward=each) for each in (Teacher(run), "bleu"))
+    assert [Reinforce(env, run).settings.kl for env in (taught, other)] == [0, 0.6]
+    assert Reinforce(taught, run, kl=0.2).settings.kl == 0.2

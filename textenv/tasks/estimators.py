@@ -1,4 +1,4 @@
-"""How hard a sentence is to read."""
+"""Difficulty estimators, which give a sentence its reading level."""
 
 import re
 from abc import ABC, abstractmethod
@@ -31,7 +31,7 @@ _HIGHEST_GRADE = 18.0
 
 
 def canonical(text: str) -> str:
-    """One form for a sentence, whether or not it was tokenised: spaced punctuation, and no brackets or quotes."""
+    """Normalise a sentence so that tokenised and raw text agree: space the punctuation, drop brackets and quotes."""
     text = text.replace("’", "'").replace("‘", "'").replace(" n't", "n't").replace("cannot", "can not")
     return " ".join(_PIECE.findall(_BRACKETS_AND_QUOTES.sub(" ", text)))
 
@@ -60,14 +60,14 @@ class Estimator(nn.Module, ABC):
 
     @torch.no_grad()
     def levels(self, texts: Sequence[str]) -> Tensor:
-        """(N,) on the CPU. Each different text is read once."""
+        """Estimate the (N,) levels, on the CPU. Duplicate texts are computed once."""
         forms = list(map(canonical, texts))
         places = {form: place for place, form in enumerate(dict.fromkeys(forms))}
         return self(list(places)).float().cpu().clamp(self.low, self.high)[[places[form] for form in forms]]
 
     @abstractmethod
     def forward(self, texts: Sequence[str]) -> Tensor:
-        """(N,) for texts in `canonical` form."""
+        """Estimate the (N,) unclamped levels of texts in `canonical` form."""
 
 
 class Readability(Estimator):
@@ -79,7 +79,7 @@ class Readability(Estimator):
 
     @classmethod
     def fitted(cls, examples: Sequence[Example]) -> Self:
-        """On the scale of the examples' levels, by least squares, and wide enough for their sources."""
+        """Fit the map to the examples' levels by least squares. Its range is wide enough for their sources too."""
         cls().check_script([example.text for example in examples])
         levels = np.array([example.level for example in examples], dtype=float)
         grades = [flesch_kincaid(canonical(example.text)) for example in examples]
@@ -106,7 +106,7 @@ class Readability(Estimator):
 
 
 def flesch_kincaid(text: str) -> float:
-    """Of a text in `canonical` form. A syllable is a run of vowels, other than a silent final e."""
+    """Grade a text in `canonical` form. A syllable is a run of vowels, other than a silent final e."""
     words = _WORD.findall(text.lower())
     syllables = sum(max(1, len(_SYLLABLE.findall(word))) for word in words)
     sentences = 1 + len(_SENTENCE_END.findall(text))
@@ -118,8 +118,8 @@ class Regressor(Estimator):
 
     Args:
         low: The lowest level.
-        high: The highest.
-        tokenizer: Its JSON.
+        high: The highest level.
+        tokenizer: The tokenizer, serialised as JSON.
         encoder: A transformers model, or its config.
         by_sentence: It learned from single sentences, so a text's level is the mean of its sentences', weighted by
             their numbers of words. Read whole, two short sentences would count as one long one.
@@ -158,7 +158,7 @@ class Regressor(Estimator):
 
 
 def load_estimator(source: Estimator | RunLike) -> Estimator:
-    """An estimator as it is, `"formula"`, or a run's."""
+    """Resolve an estimator object, the name `"formula"`, or a run folder that holds an estimator."""
     if isinstance(source, Estimator):
         return source
     return Readability() if source == FORMULA else Run(source).estimator()

@@ -18,7 +18,9 @@ from textenv.rewards.classifier import Classifier
 from textenv.rewards.content import Content
 from textenv.rewards.difficulty import DifficultyError
 from textenv.rewards.discriminator import Discriminator
+from textenv.rewards.entailment import Entailment
 from textenv.rewards.exact_match import ExactMatch
+from textenv.rewards.facts import Facts
 from textenv.rewards.fluency import Fluency
 from textenv.rewards.guider import GuiderMatching
 from textenv.rewards.keywords import Keywords
@@ -30,6 +32,7 @@ from textenv.rewards.sari import Sari
 from textenv.rewards.style import Style
 from textenv.rewards.teacher import Teacher
 from textenv.rewards.validity import Validity
+from textenv.rewards.word_level import WordLevel
 from textenv.states import State
 
 __all__ = [
@@ -41,8 +44,10 @@ __all__ = [
     "DenseReward",
     "DifficultyError",
     "Discriminator",
+    "Entailment",
     "Episodes",
     "ExactMatch",
+    "Facts",
     "Fluency",
     "GuiderMatching",
     "Keywords",
@@ -58,6 +63,7 @@ __all__ = [
     "Teacher",
     "TerminalReward",
     "Validity",
+    "WordLevel",
     "as_reward",
     "densify",
     "parse_reward",

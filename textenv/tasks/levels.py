@@ -1,12 +1,15 @@
 """Reading levels as the targets of simplification."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from textenv.data import Example
 from textenv.data.levels import CEFR, parse_level
+from textenv.data.word_list import WordList
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.networks.goal import Goal, Target
@@ -18,16 +21,30 @@ _SOURCES_REMEMBERED = 200_000
 class Levels(Goal):
     """Levels on an estimator's scale.
 
-    Attributes:
+    Args:
+        estimator: What gives a text its level.
         step: How far below its source a rewrite goes when no target is given.
+        words: The level of each word, if there is a word list.
+        calibration: Pairs of a paragraph's target and the estimator's level that it stands for, in rising order.
+        facts: Whether a rewrite may have only those numbers and names that its source has.
     """
 
     size = 3
     step: Tensor
 
-    def __init__(self, estimator: Estimator, step: float = 0.0) -> None:
+    def __init__(
+        self,
+        estimator: Estimator,
+        step: float = 0.0,
+        *,
+        words: Mapping[str, float] | None = None,
+        calibration: Sequence[Sequence[float]] | None = None,
+        facts: bool = False,
+    ) -> None:
         super().__init__()
-        self.estimator, self.config = estimator.eval().requires_grad_(False), {"estimator": estimator}
+        self.config = {"estimator": estimator, "words": words, "calibration": calibration, "facts": facts}
+        self.estimator, self.facts = estimator.eval().requires_grad_(False), facts
+        self.words = WordList(words) if words else None
         self.low, self.high = estimator.low, estimator.high
         self.register_buffer("step", torch.tensor(step))
         self._known: dict[str, float] = {}
@@ -44,6 +61,15 @@ class Levels(Goal):
             with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
                 self._known.update(zip(new, self.estimator.levels(new).tolist(), strict=True))
         return torch.tensor([self._known[source] for source in sources])
+
+    def below(self, sources: Sequence[str], shares: Tensor) -> list[float]:
+        """The level that is each of (B,) `shares` of the scale below its source's, or else the lowest."""
+        return (self.source_levels(sources) - shares * (self.high - self.low)).clamp(min=self.low).tolist()
+
+    def paragraph_level(self, target: float) -> float:
+        """The estimator's level for a paragraph that people would write for `target`. The scale's ends stay put."""
+        points = {self.low: self.low, self.high: self.high} | dict(self.config["calibration"] or ())
+        return float(np.interp(target, *zip(*sorted(points.items()), strict=True)))
 
     def targets(self, sources: Sequence[str], asked: Sequence[Target]) -> Tensor:
         levels = torch.tensor([torch.nan if level is None else self._checked(level) for level in asked])
@@ -73,3 +99,20 @@ class Levels(Goal):
             )
         require(self.low - 1e-4 <= level <= self.high + 1e-4, f"The target {target} is outside the {self.describe()}.")
         return min(max(level, self.low), self.high)
+
+
+def calibrated(estimator: Estimator, paragraphs: Sequence[Example]) -> list[list[float]]:
+    """Each target of `paragraphs`, with the mean level that the estimator gives to the rewrites for it."""
+    require(paragraphs[0].level is not None, "The calibration data needs a level column: the target of each rewrite.")
+    targets = np.array([pair.level for pair in paragraphs])
+    require(
+        estimator.low <= targets.min() and targets.max() <= estimator.high,
+        f"The calibration's targets are outside the estimator's scale, {estimator.low:g} to {estimator.high:g}.",
+    )
+    levels = estimator.levels([pair.text for pair in paragraphs]).numpy()
+    points = [[target, float(levels[targets == target].mean())] for target in np.unique(targets).tolist()]
+    require(
+        (np.diff([level for _, level in points]) > 0).all(),
+        "The estimator does not rate the calibration's rewrites in the order of their targets. Give more of them.",
+    )
+    return points

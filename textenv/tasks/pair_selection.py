@@ -1,18 +1,30 @@
 """Which pairs a simplifier learns from."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from textenv.data import Example
-from textenv.data.word_list import WORD
+from textenv.data.markers import WORD
 from textenv.metrics.entailment import EntailmentModel
 
+FEWEST_PAIRS = 2000
 
-def most_reworded(pairs: Sequence[Example], count: int) -> list[Example]:
-    """For each source and level, the `count` rewrites with the most new words. The others mostly copy or delete."""
-    groups: dict[tuple[str, float | None], list[Example]] = {}
-    for pair in pairs:
-        groups.setdefault((pair.source, pair.level), []).append(pair)
-    return [pair for group in groups.values() for pair in sorted(group, key=_new_words, reverse=True)[:count]]
+
+def reworded(pairs: Sequence[Example], max_copied: float) -> list[Example]:
+    """The pairs that copy at most `max_copied`, or else the 2,000 that copy least.
+
+    Copying is the likeliest next token wherever people disagree on an edit, so a policy copies far more than its data.
+    """
+    shares = list(map(copied_share, pairs))
+    limit = max(max_copied, *sorted(shares)[:FEWEST_PAIRS])
+    return [pair for pair, share in zip(pairs, shares, strict=True) if share <= limit]
+
+
+def copied_share(pair: Example) -> float:
+    """The share of the rewrite's word bigrams that are in its source."""
+    source, text = (Counter(pairwise(_words(each))) for each in (pair.source, pair.text))
+    return (source & text).total() / max(1, text.total())
 
 
 def entailed(pairs: Sequence[Example], model: EntailmentModel, least: float) -> list[Example]:
@@ -21,5 +33,5 @@ def entailed(pairs: Sequence[Example], model: EntailmentModel, least: float) -> 
     return [pair for pair, probability in zip(pairs, probabilities, strict=True) if probability >= least]
 
 
-def _new_words(pair: Example) -> int:
-    return len(set(WORD.findall(pair.text.lower())) - set(WORD.findall(pair.source.lower())))
+def _words(text: str) -> list[str]:
+    return [word for word in WORD.findall(text.lower()) if word[-1].isalnum()]

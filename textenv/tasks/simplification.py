@@ -49,7 +49,7 @@ class SimplificationTask(RewritingTask):
         return evaluate_simplification(self, evaluation, self.goal.estimator, relabel=self.relabel)
 
     def reward_context(self) -> dict[str, Any]:
-        return super().reward_context() | {"estimator": self.goal.estimator}
+        return super().reward_context() | {"estimator": self.goal.estimator, "words": self.goal.words}
 
 
 def _levels_of(estimator: Estimator) -> Levels:

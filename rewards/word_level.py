@@ -16,6 +16,7 @@ from textenv.tokenization.pieces import token_pieces
 from textenv.tokenization.vocabulary import Vocabulary
 
 _CLITICS = ("s", "t", "d", "m", "re", "ve", "ll")
+"""What follows an apostrophe. A curly one is several tokens of bytes, so it is these that are recognised."""
 _Word = tuple[int, ...]
 
 
@@ -107,11 +108,11 @@ class _Spellings:
 
     def _level(self, word: Sequence[int]) -> float:
         text = "".join(self._pieces[token] for token in word)
-        return max(map(self._words.level, WORD.findall(text)), default=-math.inf)
+        return max(map(self._words.level, WORD.findall(text * (text not in _CLITICS))), default=-math.inf)
 
     def _lowest(self, word: _Word) -> float:
         """The level of the easiest word that begins with these tokens."""
-        if not word or self._level(word[:1]) == -math.inf:
+        if not word or not self._pieces[word[0]].lstrip()[:1].islower():
             return -math.inf
         if len(word) == 1:
             return self._first[word[0]]

@@ -22,8 +22,9 @@ from textenv.envs.core import observation_row
 from textenv.envs.wrappers import AnyEnv, tasks_of
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
-from textenv.networks.goal import Target
-from textenv.plugins import DenseReward
+from textenv.networks.goal import Target, target_for_each
+from textenv.plugins import DenseReward, Reward, parse_reward
+from textenv.plugins.guidance import Guidance
 from textenv.plugins.stepping import DenseStates
 from textenv.policies import Policy
 from textenv.policies.decoding import complete
@@ -32,15 +33,21 @@ from textenv.runs import Run, is_run
 from textenv.runs.loading import load_policy
 from textenv.runs.run import check_vacant, replacing_run
 from textenv.tasks import Task, task_for
+from textenv.tasks.base import Rewrite
 
 Settings = TypeVar("Settings", bound=Any)
 
 
 class Agent:
-    """A policy on a device, with a random stream of its own."""
+    """A policy on a device, with a random stream of its own.
+
+    Attributes:
+        guidance: A weighted sum of dense plug-ins, whose next-token values `generate` adds to the policy's logits.
+    """
 
     env: AnyEnv | None = None
     run: Run | None = None
+    guidance: Reward | None = None
     rewriting_temperature = 0.0
 
     def __init__(
@@ -52,7 +59,8 @@ class Agent:
         if self.env is not None:
             check_fit(policy, tasks_of(self.env)[0])
         self._generator = torch.Generator(self.device).manual_seed(derive_seed(seed, "acting"))
-        self.constraints = [] if self.env is None else self.task.reward.constraints
+        own = parse_reward(goal.constraint).constraints if (goal := policy.goal) and goal.constraint else []
+        self.constraints = own + ([] if self.env is None else self.task.reward.constraints)
 
     @staticmethod
     def of_run(run: Run, weights: str = "policy", seed: int = 0, device: str | torch.device = "auto") -> "Agent":
@@ -73,7 +81,7 @@ class Agent:
 
     @property
     def constraints(self) -> list[DenseReward]:
-        """The plug-ins whose forbidden tokens it never generates. They are the env's, until you set others."""
+        """The plug-ins whose forbidden tokens it never generates. The default is the env's and the run's."""
         return self._constraints
 
     @constraints.setter
@@ -147,11 +155,23 @@ class Agent:
             warnings.warn(f"{cut} rewrite(s) ran to max_length={episodes.seq_len}, and stop there.", stacklevel=2)
         return _as_outputs(start, episodes, n)
 
+    def rewrite(
+        self, texts: str | Sequence[str], target: Target | Sequence[Target] = None, *, temperature: float | None = None
+    ) -> list[Rewrite]:
+        """Rewrite texts as `textenv sample` does. A simplifier takes paragraphs, and reports the level that it reached.
+
+        `target` is one for all texts, or one for each. The default `temperature` gives the best guess.
+        """
+        texts = [texts] if isinstance(texts, str) else list(texts)
+        return self.task.rewrite(self, texts, target_for_each(target, len(texts)), temperature)
+
     def write(
         self, start: Episodes, temperature: float, generator: torch.Generator | None = None, top_p: float = 1.0
     ) -> Episodes:
         """Finish these episodes."""
-        constrain = partial(DenseStates.read, self.constraints) if self.constraints else None
+        constrain: Any = partial(DenseStates.read, self.constraints) if self.constraints else None
+        if self.guidance is not None:
+            constrain = partial(Guidance.read, self.constraints, self.guidance)
         return complete(self.policy, start, temperature, generator or self._generator, top_p, constrain)
 
     @main_process_only

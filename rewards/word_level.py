@@ -11,6 +11,7 @@ from textenv.data.levels import parse_level
 from textenv.data.word_list import CEFR_J, WORD, WordList, Words, load_words
 from textenv.episodes import Episodes
 from textenv.plugins import Chunk, DenseReward
+from textenv.plugins.base import checked_discount
 from textenv.states import State
 from textenv.tokenization.pieces import token_pieces
 from textenv.tokenization.vocabulary import Vocabulary
@@ -32,10 +33,11 @@ class WordLevel(DenseReward):
     """
 
     name = "word_level"
+    forbids = False
     unsafe_in_product = "it is a penalty, so add it instead."
 
     def __init__(self, words: Words = CEFR_J, target: float | str | None = None, discount: float = 0.0) -> None:
-        self.words, self.discount = load_words(words), discount
+        self.words, self.discount = load_words(words), checked_discount(discount)
         self.target = None if target is None else parse_level(target, "The target")
         self._spellings: dict[Vocabulary, _Spellings] = {}
 
@@ -71,10 +73,8 @@ class _Spellings:
         self._joins = [piece[:1].isalnum() for piece in self._pieces]
         self._first = [self._level([token]) for token in range(len(vocabulary))]
         self._next: dict[_Word, dict[int, float]] = defaultdict(dict)
-        levels = words.levels | dict.fromkeys(_CLITICS, -math.inf)
-        spelled = {
-            space + word: level for word, level in levels.items() for space in ("", " " * (word not in _CLITICS))
-        }
+        spelled = {space + word: level for word, level in words.levels.items() for space in ("", " ")}
+        spelled |= dict.fromkeys(_CLITICS, -math.inf)
         for ids, level in zip(vocabulary.encode_all(list(spelled)), spelled.values(), strict=True):
             self._first[ids[0]] = min(self._first[ids[0]], level)
             for count in range(1, len(ids)):

@@ -19,13 +19,13 @@ from textenv.errors import require
 from textenv.metrics import sari
 from textenv.metrics.entailment import EntailmentModel
 from textenv.runs import Run, RunLike
-from textenv.tasks import SimplificationTask
 from textenv.tasks.estimators import Estimator, load_estimator
-from textenv.tasks.levels import Levels, calibrated
+from textenv.tasks.levels import MAX_DROP, Levels, calibrated
 from textenv.tasks.pair_selection import entailed, reworded
 from textenv.tasks.pairs import check_scale, default_estimator, levelled
+from textenv.tasks.simplification import WORD_REWARD, SimplificationTask
 
-REWARD, WORD_REWARD = "difficulty + 0.04 * entailment + 0.05 * sari", "0.02 * word_level"
+REWARD = "difficulty + 0.04 * entailment + 0.05 * sari"
 OFFLINE_REWARD = "difficulty + 0.2 * sari"
 _REWARD_OF_FORMAT_2 = "difficulty + 0.03 * meaning + 0.02 * sari"
 _MAX_COPIED, _MIN_ENTAILMENT = 0.4, 0.2
@@ -58,7 +58,7 @@ class SimplifySettings(RewritingSettings):
     min_entailment: float | None = None
     """Leave out the pairs whose source entails the rewrite with less than this probability. The default is 0.2 with
     the default model, and 0 with any other."""
-    max_drop: float = 0.3
+    max_drop: float = MAX_DROP
     """If levels are model-labelled, RL asks for levels from the source's own to this share of the scale below it:
     1.5 levels of CEFR's. With 0 it asks for the references' levels."""
     rl_steps: int = 100
@@ -167,7 +167,7 @@ def _goal(
     if settings.calibration:
         paragraphs = load_pairs(settings.calibration)
         calibration = calibrated(estimator, paragraphs.validation or paragraphs.train)
-    return Levels(estimator, words=words, calibration=calibration, facts=settings.facts)
+    return Levels(estimator, words=words, calibration=calibration, facts=settings.facts, by_sentence=True)
 
 
 def _selected(recipe: RewritingRecipe, settings: SimplifySettings, pairs: list[Example]) -> list[Example]:

@@ -10,6 +10,7 @@ import tyro
 from textenv.backend.devices import resolve_device
 from textenv.data import Corpus
 from textenv.errors import InputError
+from textenv.metrics.entailment import EntailmentModel
 from textenv.metrics.pretrained import LANGUAGE_MODEL, SENTENCE_ENCODER, Perplexity, SentenceEncoder
 from textenv.runs import Run
 from textenv.scripts.display import notify
@@ -34,7 +35,8 @@ class Evaluate(Writer):
     data: str | None = None
     """The data, if it is not where the first run was trained on it."""
     outputs: tuple[str, ...] = ()
-    """For rewrites: other systems' files to compare with, each with a line for each source of the split."""
+    """For rewrites: other systems' files to compare with, each with a line for each source of the split, or for
+    each of its rows if they are paragraphs."""
     second_estimator: str | None = None
     """For a simplifier: a difficulty run that was never its reward, to confirm the level error."""
     classifier: str | None = None
@@ -43,6 +45,9 @@ class Evaluate(Writer):
     """A Hugging Face name or a folder, for perplexity. 'none' leaves that out."""
     encoder: str = SENTENCE_ENCODER
     """The same, for the Fréchet distance and for similarity."""
+    entailment: str | None = None
+    """For rewrites: a model of natural language inference, such as facebook/bart-large-mnli, to measure how faithful
+    they are."""
     html: Path | None = None
     """Where the report goes. The default is report.html in the first run."""
     json: bool = False
@@ -59,9 +64,12 @@ class Evaluate(Writer):
 
     def judges(self) -> Judges:
         device = resolve_device(self.device)
+        entailment = EntailmentModel(self.entailment, device) if self.entailment else None
         try:
             perplexity = None if self.language_model == "none" else Perplexity(self.language_model, device)
-            return Judges(perplexity, None if self.encoder == "none" else SentenceEncoder(self.encoder, device))
+            return Judges(
+                perplexity, None if self.encoder == "none" else SentenceEncoder(self.encoder, device), entailment
+            )
         except InputError as error:
             notify(f"{error} Perplexity and the measures of meaning are left out.")
-            return Judges()
+            return Judges(entailment=entailment)

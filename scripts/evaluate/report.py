@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -11,6 +12,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from textenv.data.corpus import spread
+from textenv.data.word_list import WORD
 from textenv.episodes import Episodes
 from textenv.metrics.intervals import Metrics
 from textenv.plugins import Reward
@@ -84,6 +86,11 @@ def changes(source: str, output: str) -> list[tuple[str, str, str]]:
     return [(before, "", "") if tag == "equal" else ("", before, after) for tag, before, after in runs]
 
 
+def marked(text: str, words: set[str]) -> list[tuple[str, bool]]:
+    """`text` in pieces, each with whether it is one of `words`."""
+    return [(piece, piece in words) for piece in re.split(f"({WORD.pattern})", text)]
+
+
 def write_report(path: Path, title: str, report: Report) -> None:
     """Write the page of temperature sweeps and samples if `report` has those, or else the page of rewrites."""
     content: dict[str, object] = {"title": title, "description": report.description, "reward": report.reward}
@@ -96,7 +103,11 @@ def write_report(path: Path, title: str, report: Report) -> None:
             "rewrites.html",
             reached_against_asked(report.targets, report.levels) if report.levels else None,
         )
-        content["examples"] = [(target, changes(a, b)) for a, target, b in spread(report.rewrites, _REWRITES_SHOWN)]
+        if report.hard_words:
+            shown = zip(report.rewrites, report.hard_words, strict=True)
+            content["paragraphs"] = [(target, marked(a, hard), marked(b, hard)) for (a, target, b), hard in shown]
+        else:
+            content["examples"] = [(t, changes(a, b)) for a, t, b in spread(report.rewrites, _REWRITES_SHOWN)]
     picture = io.BytesIO()
     if plot:
         plot.savefig(picture, format="png", dpi=130)

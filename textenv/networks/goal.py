@@ -15,6 +15,13 @@ Target = float | str | None
 """A level, a style's name, or None for the default."""
 
 
+def target_for_each(asked: Target | Sequence[Target], count: int) -> list[Target]:
+    """`asked` is one target for all of `count` sources, or one for each."""
+    each: Any = asked if np.ndim(asked) else [asked] * count  # type: ignore[arg-type]
+    require(len(each) == count, f"There are {len(each)} targets for {count} sources.")
+    return list(each)
+
+
 class Goal(nn.Module, ABC):
     """Parses users' targets into numbers, and encodes those as features for a policy.
 
@@ -23,6 +30,7 @@ class Goal(nn.Module, ABC):
         low: The lowest valid target.
         high: The highest valid target.
         names: If targets are classes and not numbers on a scale, their names.
+        constraint: A reward expression, whose forbidden tokens an agent never generates for these targets.
     """
 
     config: dict[str, Any]
@@ -30,6 +38,7 @@ class Goal(nn.Module, ABC):
     low: float
     high: float
     names: Sequence[str] = ()
+    constraint = ""
 
     @abstractmethod
     def targets(self, sources: Sequence[str], asked: Sequence[Target]) -> Tensor:
@@ -51,8 +60,7 @@ class Goal(nn.Module, ABC):
         self, vocabulary: Vocabulary, sources: Sequence[str], asked: Target | Sequence[Target], max_length: int
     ) -> Episodes:
         """Build the initial episodes for `sources`. `asked` is one target for all, or one for each source."""
-        each: Any = asked if np.ndim(asked) else [asked] * len(sources)  # type: ignore[arg-type]
-        require(len(each) == len(sources), f"There are {len(each)} targets for {len(sources)} sources.")
+        each = target_for_each(asked, len(sources))
         for source in sources:
             if not isinstance(source, str) or not source.strip():
                 raise InputError(f"A source is a sentence, not {source!r:.60}.")

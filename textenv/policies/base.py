@@ -122,8 +122,10 @@ class Policy(nn.Module, ABC):
         return torch.constant_pad_nd(logits, (0, missing), -torch.inf) if missing else logits
 
     def masked_logits(self, hidden: Tensor, allowed: Tensor | None) -> Tensor:
-        """`logits`, with −∞ outside the (N, V) mask `allowed` if there is one."""
+        """`logits`, with −∞ outside the (N, V) mask `allowed` if there is one. A mask of floats is added to them."""
         logits = self.logits(hidden)
+        if allowed is not None and allowed.is_floating_point():
+            return logits + allowed[:, : logits.shape[1]]
         return logits if allowed is None else logits.where(allowed[:, : logits.shape[1]], -torch.inf)
 
     def calibrate(self, train: Episodes, validation: Episodes) -> None:

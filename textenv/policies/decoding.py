@@ -19,7 +19,10 @@ STEPS_BETWEEN_SYNCS = 8
 
 
 class Constraint(Protocol):
-    """Which tokens may come next in each of B episodes. `plugins.stepping.DenseStates` is one, and has the details."""
+    """Which tokens may come next in each of B episodes. `plugins.stepping.DenseStates` is one, and has the details.
+
+    `allowed` gives a mask or, as `plugins.guidance.Guidance` does, floats to add to the logits.
+    """
 
     def __getitem__(self, rows: Tensor) -> Self: ...
 
@@ -102,7 +105,8 @@ def decode(
         if constraint is not None:
             constraint = constraint.extended(tokens[:, None]) if step else constraint
             allowed = constraint.allowed(policy.special)
-            stuck.index_copy_(0, rows, dead_ends := stuck[rows] | ~allowed.any(1))
+            possible = allowed.amax(1) > -torch.inf if allowed.is_floating_point() else allowed.any(1)
+            stuck.index_copy_(0, rows, dead_ends := stuck[rows] | ~possible)
         if step > reserved:
             state, more = policy.reserve(state, written.shape[1] - step)
             reserved += more

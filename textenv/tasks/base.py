@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -23,6 +24,23 @@ from textenv.tokenization.rows import Rows
 from textenv.tokenization.vocabulary import Vocabulary, WordVocabulary
 
 MAX_LENGTH = 4096
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A rewritten text. Only a simplifier fills in the rest.
+
+    Attributes:
+        text: The rewrite.
+        level: Its level, on the scale of the targets.
+        above_target: Whether that is over the target by more than a tenth of the scale, which is half a CEFR level.
+        hard_words: Its words that are above the target, if the run has a word list.
+    """
+
+    text: str
+    level: float | None = None
+    above_target: bool = False
+    hard_words: Sequence[str] = ()
 
 
 class Task(ABC):
@@ -103,6 +121,14 @@ class Task(ABC):
     def evaluate(self, evaluation: Evaluation) -> Report:
         """Measure trained agents on held-out data."""
         return evaluate_generation(self, evaluation)
+
+    def parts(self, text: str) -> list[str]:
+        """The pieces of a user's text that the policy reads one at a time. Each must fit `max_length`."""
+        return [text]
+
+    def rewrite(self, agent: Any, texts: list[str], targets: list[Any], temperature: float | None) -> list[Rewrite]:
+        """Have `agent` rewrite each text at its target."""
+        return list(map(Rewrite, agent.generate(source=texts, target=targets, temperature=temperature)))
 
     def sentences(self, examples: list[Any]) -> list[str]:
         """All the text in `examples`."""

@@ -15,6 +15,8 @@ from textenv.errors import require
 from textenv.networks.goal import Goal, Target
 from textenv.tasks.estimators import Estimator
 
+MAX_DROP = 0.3
+"""The largest step that is trained for and measured, as a share of the scale: 1.5 levels of CEFR's."""
 _SOURCES_REMEMBERED = 200_000
 
 
@@ -27,6 +29,7 @@ class Levels(Goal):
         words: The level of each word, if there is a word list.
         calibration: Pairs of a paragraph's target and the estimator's level that it stands for, in rising order.
         facts: Whether a rewrite may have only those numbers and names that its source has.
+        by_sentence: Whether users' texts are rewritten a sentence at a time. Runs of format 2 take each text whole.
     """
 
     size = 3
@@ -40,10 +43,12 @@ class Levels(Goal):
         words: Mapping[str, float] | None = None,
         calibration: Sequence[Sequence[float]] | None = None,
         facts: bool = False,
+        by_sentence: bool = False,
     ) -> None:
         super().__init__()
         self.config = {"estimator": estimator, "words": words, "calibration": calibration, "facts": facts}
-        self.estimator, self.facts = estimator.eval().requires_grad_(False), facts
+        self.config["by_sentence"] = self.by_sentence = by_sentence
+        self.estimator, self.constraint = estimator.eval().requires_grad_(False), "facts" if facts else ""
         self.words = WordList(words) if words else None
         self.low, self.high = estimator.low, estimator.high
         self.register_buffer("step", torch.tensor(step))
@@ -67,12 +72,25 @@ class Levels(Goal):
         return (self.source_levels(sources) - shares * (self.high - self.low)).clamp(min=self.low).tolist()
 
     def paragraph_level(self, target: float) -> float:
-        """The estimator's level for a paragraph that people would write for `target`. The scale's ends stay put."""
+        """The estimator's level for a paragraph that people would write for `target`."""
+        return float(np.interp(target, *self._calibration))
+
+    def paragraph_target(self, level: float) -> float:
+        """The inverse of `paragraph_level`."""
+        return float(np.interp(level, *self._calibration[::-1]))
+
+    @property
+    def _calibration(self) -> np.ndarray:
+        """(2, N) targets and their levels. The ends of the scale stand for themselves."""
         points = {self.low: self.low, self.high: self.high} | dict(self.config["calibration"] or ())
-        return float(np.interp(target, *zip(*sorted(points.items()), strict=True)))
+        return np.array(sorted(points.items())).T
+
+    def hard_words(self, text: str, target: float) -> list[str]:
+        """The words of `text` that are above `target`, or none if there is no word list."""
+        return [word[0] for word in self.words.hard_words(text, target)] if self.words else []
 
     def targets(self, sources: Sequence[str], asked: Sequence[Target]) -> Tensor:
-        levels = torch.tensor([torch.nan if level is None else self._checked(level) for level in asked])
+        levels = torch.tensor([torch.nan if level is None else self.checked(level) for level in asked])
         if not levels.isnan().any():
             return levels
         return torch.where(levels.isnan(), (self.source_levels(sources) - self.step.item()).clamp(min=self.low), levels)
@@ -90,7 +108,7 @@ class Levels(Goal):
     def describe(self) -> str:
         return f"levels from {self.low:g} to {self.high:g}"
 
-    def _checked(self, target: object) -> float:
+    def checked(self, target: object) -> float:
         level = parse_level(target, "The target")
         if str(target).strip().lower() in CEFR:  # A scale that is fitted to CEFR levels may reach a little past them.
             require(

@@ -1,16 +1,24 @@
 """Simplification: rewrite a source at a target reading level."""
 
+from functools import cached_property
 from typing import Any
 
 from textenv.data import Example, load_pairs
+from textenv.data.sentences import split_sentences
+from textenv.errors import require
 from textenv.policies import Policy
 from textenv.runs import RunLike
+from textenv.tasks.base import Rewrite
 from textenv.tasks.estimators import Estimator, load_estimator
 from textenv.tasks.evaluation.base import Evaluation, Report
+from textenv.tasks.evaluation.paragraphs import are_paragraphs, evaluate_paragraphs
 from textenv.tasks.evaluation.simplification import evaluate_simplification
 from textenv.tasks.levels import Levels
 from textenv.tasks.pairs import check_scale, default_estimator, levelled
+from textenv.tasks.paragraphs import ParagraphSimplifier
 from textenv.tasks.rewriting import RewritingTask
+
+WORD_REWARD = "0.02 * word_level"
 
 
 class SimplificationTask(RewritingTask):
@@ -43,10 +51,41 @@ class SimplificationTask(RewritingTask):
         return levelled(examples, self.goal.estimator, relabel=self.relabel)
 
     def steering_reward(self, policy: Policy) -> str:
-        return "difficulty" if self.offline else "difficulty + 0.03 * meaning"
+        terms = ["difficulty", "" if self.offline else "0.03 * meaning", self.goal.constraint]
+        return " + ".join(filter(None, [*terms, WORD_REWARD if self.goal.words else ""]))
+
+    def parts(self, text: str) -> list[str]:
+        return [sentence.strip() for sentence in split_sentences(text)] if self.goal.by_sentence else [text]
+
+    def rewrite(self, agent: Any, texts: list[str], targets: list[Any], temperature: float | None) -> list[Rewrite]:
+        goal = self.goal
+        for text in texts:
+            require(isinstance(text, str) and text.strip(), f"A source is a sentence or a paragraph, not {text!r:.60}.")
+        levels = [None if target is None else goal.checked(target) for target in targets]
+        if goal.by_sentence:
+            outputs = self._simplifier(agent, texts, levels, temperature)
+        else:
+            outputs = agent.generate(source=texts, target=levels, temperature=temperature)
+        reached, margin = (
+            map(goal.paragraph_target, goal.estimator.levels(outputs).tolist()),
+            (goal.high - goal.low) / 10,
+        )
+        return [
+            Rewrite(text, level)
+            if target is None
+            else Rewrite(text, level, level > target + margin, goal.hard_words(text, target))
+            for text, level, target in zip(outputs, reached, levels, strict=True)
+        ]
+
+    @cached_property
+    def _simplifier(self) -> ParagraphSimplifier:
+        return ParagraphSimplifier(self.goal, self.make_reward)
 
     def evaluate(self, evaluation: Evaluation) -> Report:
-        return evaluate_simplification(self, evaluation, self.goal.estimator, relabel=self.relabel)
+        self.goal.estimator.to(evaluation.device)
+        if are_paragraphs(evaluation.corpus.split(evaluation.split)):
+            return evaluate_paragraphs(evaluation, self.goal)
+        return evaluate_simplification(self, evaluation, self.goal, relabel=self.relabel)
 
     def reward_context(self) -> dict[str, Any]:
         return super().reward_context() | {"estimator": self.goal.estimator, "words": self.goal.words}

@@ -10,6 +10,7 @@ import torch
 from textenv.data import Corpus
 from textenv.data.corpus import letters_and_digits
 from textenv.episodes import Episodes
+from textenv.metrics.entailment import EntailmentModel
 from textenv.metrics.intervals import Metrics
 from textenv.metrics.pretrained import Perplexity, SentenceEncoder, perplexity_of
 from textenv.plugins import Reward
@@ -20,10 +21,11 @@ _BATCH_SIZE = 256
 
 @dataclass(frozen=True)
 class Judges:
-    """The pre-trained models that measure fluency and meaning. Either may be missing."""
+    """The pre-trained models that measure fluency and meaning. Any may be missing."""
 
     perplexity: Perplexity | None = None
     encoder: SentenceEncoder | None = None
+    entailment: EntailmentModel | None = None
 
     def of(self, sources: Sequence[str], outputs: Sequence[str]) -> Callable[[np.ndarray], Metrics]:
         """A function from row numbers to the metrics that any rewrite has, whatever its target."""
@@ -31,6 +33,8 @@ class Judges:
         means = {"unchanged": np.array([letters_and_digits(a) == letters_and_digits(b) for a, b in pairs])}
         if self.encoder:
             means["similarity"] = self.encoder.similarity(outputs, sources)
+        if self.entailment:
+            means["entailed"], means["entails"] = self.entailment.both_ways(sources, outputs).T
         lengths = np.array([(len(source), len(output)) for source, output in pairs])
         surprisals = self.perplexity.surprisal(outputs) if self.perplexity else None
 
@@ -84,6 +88,7 @@ class Report:
         real: The same metrics for the training text.
         samples: Episodes to show under each heading, with the token rewards of `reward`.
         rewrites: Examples to show, each a source, a target and an output.
+        hard_words: For each of `rewrites`, the words to mark. If there are any, a rewrite is shown beside its source.
         levels: The levels that each system reached when it was asked for `targets`.
     """
 
@@ -95,6 +100,7 @@ class Report:
     samples: dict[str, Episodes] = field(default_factory=dict)
     reward: Reward | None = None
     rewrites: Sequence[tuple[str, str, str]] = ()
+    hard_words: Sequence[set[str]] = ()
     targets: Sequence[float] = ()
     levels: dict[str, list[float]] = field(default_factory=dict)
 

@@ -73,13 +73,7 @@ def sample(command: Sample) -> None:
     while batch := list(islice(requests, _BATCH_SIZE)):
         rows = [row for row in batch if lines[row] or not command.input]
         given, asked = [lines[row] for row in rows], [targets[row] for row in rows]
-        if rows and rewrites:
-            results = agent.rewrite(given, asked, temperature=temperature)
-        else:
-            target = next(filter(None, asked), None)
-            results = (
-                list(map(Rewrite, agent.generate(prompt=given, target=target, temperature=temperature))) if rows else []
-            )
+        results = _outputs(agent, given, asked, temperature) if rows else []
         levels += [result.level for result in results if result.level is not None]
         above += [f"{row + 1} ({each.level:.1f})" for row, each in zip(rows, results, strict=True) if each.above_target]
         texts = (result.text for result in results)
@@ -90,6 +84,13 @@ def sample(command: Sample) -> None:
     if above:
         more = f" and {len(above) - _LINES_LISTED:,} more" * (len(above) > _LINES_LISTED)
         notify(f"Lines that stayed above their target, with their levels: {', '.join(above[:_LINES_LISTED])}{more}.")
+
+
+def _outputs(agent: Agent, lines: list[str], targets: list[str | None], temperature: float | None) -> list[Rewrite]:
+    if agent.policy.goal:
+        return agent.rewrite(lines, targets, temperature=temperature)
+    require(not any(targets), "This run takes a prompt, and no source or target.")
+    return list(map(Rewrite, agent.generate(prompt=lines, temperature=temperature)))
 
 
 def _read_input(command: Sample) -> tuple[list[str], list[str | None]]:
@@ -104,9 +105,8 @@ def _read_input(command: Sample) -> tuple[list[str], list[str | None]]:
 
 def _check_input(name: str, lines: list[str], targets: list[str | None], agent: Agent, *, any_length: bool) -> None:
     """Refuse a line that is too long, or a bad target, before anything is written."""
-    parts = (
-        [] if any_length else [(n, part) for n, line in enumerate(lines, start=1) for part in agent.task.parts(line)]
-    )
+    numbered = () if any_length else enumerate(lines, start=1)
+    parts = [(number, part) for number, line in numbered for part in agent.task.parts(line)]
     for (number, part), ids in zip(parts, agent.policy.vocabulary.encode_all([p for _, p in parts]), strict=True):
         require(
             len(ids) < agent.max_length,

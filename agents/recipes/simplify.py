@@ -29,7 +29,8 @@ REWARD = "difficulty + 0.04 * entailment + 0.05 * sari"
 OFFLINE_REWARD = "difficulty + 0.2 * sari"
 _REWARD_OF_FORMAT_2 = "difficulty + 0.03 * meaning + 0.02 * sari"
 _MAX_COPIED, _MIN_ENTAILMENT = 0.4, 0.2
-_STEPS_TRIED = (0.5, 1.0, 1.5, 2.0)
+_FULL_RATE_UPDATES = 50
+_STEPS_TRIED = (1.0, 2.0, 3.0)
 """Multiples of the mean step that the data's own rewrites take."""
 
 
@@ -148,7 +149,7 @@ def train_simplify(
 
         recipe.before_rl(pretrain)
         if settings.rl_steps:
-            recipe.reinforce(recipe.requests(checked), decay_after=200)
+            recipe.reinforce(recipe.requests(checked), decay_after=_FULL_RATE_UPDATES)
             _choose_step(recipe, goal, validation, typical_step)
         recipe.run.save("policy", recipe.policy)
         return recipe.run

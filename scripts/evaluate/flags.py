@@ -67,9 +67,8 @@ class Evaluate(Writer):
         entailment = EntailmentModel(self.entailment, device) if self.entailment else None
         try:
             perplexity = None if self.language_model == "none" else Perplexity(self.language_model, device)
-            return Judges(
-                perplexity, None if self.encoder == "none" else SentenceEncoder(self.encoder, device), entailment
-            )
+            encoder = None if self.encoder == "none" else SentenceEncoder(self.encoder, device)
+            return Judges(perplexity, encoder, entailment)
         except InputError as error:
             notify(f"{error} Perplexity and the measures of meaning are left out.")
             return Judges(entailment=entailment)

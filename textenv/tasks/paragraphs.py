@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,8 @@ class ParagraphSimplifier:
         split = list(map(split_sentences, paragraphs))
         sentences = [sentence.strip() for each in split for sentence in each]
         hard = self._too_hard(sentences, target)
-        rewrites = self._rewrites(
-            agent, [s for s, due in zip(sentences, hard, strict=True) if due], target, temperature
-        )
-        new = iter([rewrites.pop(0) or old if due else old for old, due in zip(sentences, hard, strict=True)])
+        rewrites = iter(self._rewrites(agent, list(compress(sentences, hard)), target, temperature))
+        new = ((next(rewrites) or old) if due else old for old, due in zip(sentences, hard, strict=True))
         return ["".join(old.replace(old.strip(), next(new), 1) for old in each) for each in split]
 
     def _too_hard(self, sentences: list[str], target: float | None) -> list[bool]:
@@ -59,7 +58,6 @@ class ParagraphSimplifier:
             return []
         guided, level = copy(agent), None if target is None else self._goal.paragraph_level(target)
         if self._goal.words and agent.guidance is None:
-            guided.guidance = self._make_reward(
-                f"{WORD_WEIGHT} * word_level(target={target}) + {COPY_WEIGHT} * copying"
-            )
+            expression = f"{WORD_WEIGHT} * word_level(target={target}) + {COPY_WEIGHT} * copying"
+            guided.guidance = self._make_reward(expression)
         return guided.generate(source=sentences, target=level, temperature=temperature)

@@ -66,10 +66,8 @@ class SimplificationTask(RewritingTask):
             outputs = self._simplifier(agent, texts, levels, temperature)
         else:
             outputs = agent.generate(source=texts, target=levels, temperature=temperature)
-        reached, margin = (
-            map(goal.paragraph_target, goal.estimator.levels(outputs).tolist()),
-            (goal.high - goal.low) / 10,
-        )
+        reached = map(goal.paragraph_target, goal.estimator.levels(outputs).tolist())
+        margin = (goal.high - goal.low) / 10
         return [
             Rewrite(text, level)
             if target is None

@@ -66,9 +66,8 @@ def _measure(pairs: Sequence[Example], outputs: Sequence[str], goal: Levels, jud
         "new_numbers": np.array(list(map(bool, map(new_numbers, sources, outputs)))),
         "new_names": np.array(list(map(bool, map(new_names, sources, outputs)))),
     }
-    counts = np.array(
-        [(len(WORD.findall(t)), len(goal.hard_words(t, target)), len(split_sentences(t))) for t in outputs]
-    )
+    found = [(WORD.findall(text), goal.hard_words(text, target), split_sentences(text)) for text in outputs]
+    counts = np.array([list(map(len, each)) for each in found])
 
     def measure(rows: np.ndarray) -> Metrics:
         words, hard, sentences = counts[rows].sum(0).tolist()

@@ -278,7 +278,7 @@ class DenseReward(Plugin):
     """A value for each token. Implement `advance`, and `start` if it needs a state, which the env carries for it.
 
     Attributes:
-        forbids: Whether `next_values` may give −∞. If not, only the controller calls it.
+        forbids: Whether `next_values` may give −∞. If not, only the controller and guidance call it.
     """
 
     dense = credits_tokens = True

@@ -16,7 +16,6 @@ from textenv.rewards.bleu import Bleu
 from textenv.rewards.chrf import Chrf
 from textenv.rewards.classifier import Classifier
 from textenv.rewards.content import Content
-from textenv.rewards.copying import Copying
 from textenv.rewards.difficulty import DifficultyError
 from textenv.rewards.discriminator import Discriminator
 from textenv.rewards.entailment import Entailment
@@ -42,7 +41,6 @@ __all__ = [
     "Chunk",
     "Classifier",
     "Content",
-    "Copying",
     "DenseReward",
     "DifficultyError",
     "Discriminator",

@@ -8,7 +8,13 @@ from typing import Any, Self
 import torch
 
 from textenv.agents.recipes.base import Training, with_validation
-from textenv.agents.recipes.rewriting import TRANSFORMER, VALIDATION_REWRITES, RewritingRecipe, RewritingSettings
+from textenv.agents.recipes.rewriting import (
+    PRETRAINED_MODEL,
+    TRANSFORMER,
+    VALIDATION_REWRITES,
+    RewritingRecipe,
+    RewritingSettings,
+)
 from textenv.agents.reinforce import ReinforceSettings
 from textenv.backend.seeding import seeded
 from textenv.data import GRAMMAR, Corpus, Data, Example, load_pairs
@@ -28,9 +34,8 @@ from textenv.tasks.simplification import WORD_REWARD, SimplificationTask
 REWARD = "difficulty + 0.04 * entailment + 0.05 * sari"
 OFFLINE_REWARD = "difficulty + 0.2 * sari"
 _REWARD_OF_FORMAT_2 = "difficulty + 0.03 * meaning + 0.02 * sari"
-_MAX_COPIED, _MIN_ENTAILMENT = 0.4, 0.2
-_FULL_RATE_UPDATES = 50
-_STEPS_TRIED = (1.0, 2.0, 3.0)
+_MAX_COPIED, _MIN_ENTAILMENT, _LEARNING_RATE = 0.4, 0.2, 5e-5
+_STEPS_TRIED = (0.5, 1.0, 2.0)
 """Multiples of the mean step that the data's own rewrites take."""
 
 
@@ -58,12 +63,13 @@ class SimplifySettings(RewritingSettings):
     default is 0.4 with the default model, and 1 with any other."""
     min_entailment: float | None = None
     """Leave out the pairs whose source entails the rewrite with less than this probability. The default is 0.2 with
-    the default model, and 0 with any other."""
+    the default model, and 0 with any other. Above 0, the trained run also checks its own rewrites by entailment."""
     max_drop: float = MAX_DROP
     """If levels are model-labelled, RL asks for levels from the source's own to this share of the scale below it:
     1.5 levels of CEFR's. With 0 it asks for the references' levels."""
-    rl_steps: int = 100
-    """REINFORCE updates. With 0, the result is the policy from before RL."""
+    rl_steps: int = 25
+    """REINFORCE updates, at a learning rate of 5e-5 with the default model. With 0, the result is the policy from
+    before RL. With many more, it learns to reach a level by dropping content."""
     rl: ReinforceSettings = field(
         default_factory=lambda: ReinforceSettings(batch_size=48, samples_per_prompt=4, kl=0.03, length_normalized=True)
     )
@@ -80,7 +86,19 @@ class SimplifySettings(RewritingSettings):
         if "facts" in run.record["settings"]:
             return settings
         reward = settings.reward or (OFFLINE_REWARD if run.source == GRAMMAR else _REWARD_OF_FORMAT_2)
-        return replace(settings, reward=reward, facts=False, max_copied=1.0, min_entailment=0.0, max_drop=0.0)
+        model = settings.model or (TRANSFORMER if run.source == GRAMMAR else PRETRAINED_MODEL)
+        unselected: dict[str, Any] = {"max_copied": 1.0, "min_entailment": 0.0, "max_drop": 0.0}
+        return replace(settings, model=model, reward=reward, facts=False, **unselected)
+
+    def with_defaults(self, *, offline: bool) -> Self:
+        """With the settings whose defaults depend on the model filled in."""
+        default = self.model is None and not offline
+        return replace(
+            self,
+            max_copied=(_MAX_COPIED if default else 1.0) if self.max_copied is None else self.max_copied,
+            min_entailment=_MIN_ENTAILMENT * default if self.min_entailment is None else self.min_entailment,
+            rl=replace(self.rl, learning_rate=_LEARNING_RATE) if default and self.rl.learning_rate is None else self.rl,
+        )
 
     def reward_expression(self, *, offline: bool) -> str:
         """`reward`, or the default, which needs no download if `offline`."""
@@ -115,7 +133,8 @@ def train_simplify(
     """
     with Training(out, **keywords) as training:
         corpus = with_validation(load_pairs(data))
-        corpus.split("train")
+        require(corpus.train, f"{corpus.source} has no training pairs. It is for calibration and evaluation.")
+        settings = settings.with_defaults(offline=corpus.source == GRAMMAR)
         goal = _goal(training, settings, corpus, estimator)
         recipe = RewritingRecipe(training, settings, corpus, goal)
         if model_labelled := settings.relabel or corpus.train[0].level is None:
@@ -149,7 +168,7 @@ def train_simplify(
 
         recipe.before_rl(pretrain)
         if settings.rl_steps:
-            recipe.reinforce(recipe.requests(checked), decay_after=_FULL_RATE_UPDATES)
+            recipe.reinforce(recipe.requests(checked), decay_after=200)
             _choose_step(recipe, goal, validation, typical_step)
         recipe.run.save("policy", recipe.policy)
         return recipe.run
@@ -168,15 +187,16 @@ def _goal(
     if settings.calibration:
         paragraphs = load_pairs(settings.calibration)
         calibration = calibrated(estimator, paragraphs.validation or paragraphs.train)
-    return Levels(estimator, words=words, calibration=calibration, facts=settings.facts, by_sentence=True)
+    rerank = bool(settings.min_entailment)
+    return Levels(
+        estimator, words=words, calibration=calibration, facts=settings.facts, by_sentence=True, rerank=rerank
+    )
 
 
 def _selected(recipe: RewritingRecipe, settings: SimplifySettings, pairs: list[Example]) -> list[Example]:
     """The pairs that change enough, and keep their meaning."""
-    training, by_default = recipe.training, settings.model is None and not recipe.offline
-    most = settings.max_copied if settings.max_copied is not None else _MAX_COPIED if by_default else 1
-    least = settings.min_entailment if settings.min_entailment is not None else _MIN_ENTAILMENT if by_default else 0
-    changed = kept = reworded(pairs, most)
+    training, least = recipe.training, settings.min_entailment
+    changed = kept = reworded(pairs, settings.max_copied or 0.0)
     if least:
         training.announce(f"Checking that {len(changed):,} sources entail their rewrites")
         kept = entailed(changed, EntailmentModel(device=training.device), least)

@@ -8,7 +8,7 @@ from textenv.agents import MleSettings, Reinforce, SimplifySettings, train_simpl
 from textenv.agents.agent import Agent
 from textenv.data import Corpus, Example
 from textenv.errors import InputError
-from textenv.rewards import Copying, Length, WordLevel
+from textenv.rewards import Length, WordLevel
 from textenv.runs import Run
 from textenv.scripts.main import main
 from textenv.tasks import pair_selection
@@ -45,16 +45,32 @@ def test_only_the_hard_sentences_of_a_paragraph_are_rewritten(simplifier, hard):
         agent.rewrite([" "], 1)
 
 
+def test_the_most_faithful_candidate_is_kept_or_else_the_sentence(simplifier, hard, monkeypatch):
+    class Judge:
+        def __init__(self, device):
+            self.scores = iter([[[0.9, 0.1], [0.9, 0.9], [0.1, 1]], [[0.9, 0.5], [0.9, 0.2], [0.1, 1]]])
+
+        def both_ways(self, sources, rewrites):
+            return next(self.scores)
+
+    monkeypatch.setattr("textenv.tasks.paragraphs.EntailmentModel", Judge)
+    monkeypatch.setattr(Agent, "generate", lambda agent, source, target, **rest: [f"{target:.1f}"] * len(source))
+    agent = Reinforce.load(simplifier)
+    agent.task.goal.rerank = True
+    milder, asked, kept = (result.text for result in agent.rewrite(hard[:3], 1))
+    assert (float(milder) > 1, asked, kept) == (True, "1.0", hard[2])
+
+
 def test_guidance_is_added_to_the_logits(worded, hard):
     agent = Reinforce.load(worded)
-    agent.guidance = 30 * WordLevel(agent.policy.goal.words) + 2 * Copying()
+    agent.guidance = 30 * WordLevel(agent.policy.goal.words)
     episodes = agent.write(agent.task.pose(hard[:1], 1), 0)
     assert "kitchen" not in episodes.texts[0]
     prefix, expected = agent.task.pose(hard[:1], 1), episodes.completion_ids[0][:12]
     for token in expected:
         logits = agent.policy.all_logits(agent.policy.prefill(prefix, agent.policy.prior(1))[0])
-        words, copying, facts = (p.next_values(prefix, ()) for p in (*agent.guidance.plugins, *agent.constraints))
-        assert (logits + 30 * words + 2 * copying + facts).argmax() == token
+        words, facts = (p.next_values(prefix, ()) for p in (*agent.guidance.plugins, *agent.constraints))
+        assert (logits + 30 * words + facts).argmax() == token
         prefix = prefix.extended(torch.tensor([[token]]))
     agent.guidance = Length(3)
     with pytest.raises(InputError, match="which length is not"):

@@ -7,7 +7,7 @@ from textenv.data.facts import new_names, new_numbers
 from textenv.data.word_list import load_words
 from textenv.episodes import Episodes
 from textenv.errors import InputError
-from textenv.rewards import Chunk, Copying, Entailment, Facts, WordLevel
+from textenv.rewards import Chunk, Entailment, Facts, WordLevel
 from textenv.tokenization.subwords import SubwordVocabulary
 from textenv.tokenization.vocabulary import WordVocabulary
 
@@ -48,8 +48,8 @@ def test_a_word_is_charged_at_the_token_that_makes_it_hard():
 
 
 @pytest.mark.parametrize("vocabulary", VOCABULARIES[1:])
-@pytest.mark.parametrize("plugin", [WordLevel(WORDS), Facts(), Copying()])
-@pytest.mark.parametrize("text", ["", "Anna", "the cat", "the ca", "it is Ann", "it is 17,", "it is 2013."])
+@pytest.mark.parametrize("plugin", [WordLevel(WORDS), Facts()])
+@pytest.mark.parametrize("text", ["", "the cat", "the ca", "it is Ann", "it is 17,", "it is 2013."])
 def test_next_values_are_what_each_token_then_earns(vocabulary, plugin, text):
     plugin.prepare(vocabulary, torch.device("cpu"))
     before, tokens = begun(vocabulary, text, len(vocabulary)), torch.arange(len(vocabulary))[:, None]
@@ -78,11 +78,6 @@ def test_random_text_under_the_constraint_has_no_new_number_or_name(vocabulary):
     texts = [text.rstrip("0123456789,.").rpartition(" ")[0] for text in batch.texts]  # The last word may be unfinished.
     assert any("2013" in text for text in texts)
     assert not [new for text in texts for new in new_numbers(SOURCE, text) | new_names(SOURCE, text)]
-
-
-def test_a_word_that_follows_as_in_the_source_is_copied():
-    texts = ["Anna paid 1,200 to McDonald", "to Anna and paid", "Anna paid"]
-    assert Copying().score(episodes(VOCABULARIES[2], texts)).total.tolist() == [-2, 0, -1]
 
 
 def test_entailment_is_the_mean_of_the_classifiers_two_directions(models, tmp_path):

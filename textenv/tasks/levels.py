@@ -30,6 +30,7 @@ class Levels(Goal):
         calibration: Pairs of a paragraph's target and the estimator's level that it stands for, in rising order.
         facts: Whether a rewrite may have only those numbers and names that its source has.
         by_sentence: Whether users' texts are rewritten a sentence at a time. Runs of format 2 take each text whole.
+        rerank: Whether the entailment model chooses among the rewrites of each sentence.
     """
 
     size = 3
@@ -44,10 +45,12 @@ class Levels(Goal):
         calibration: Sequence[Sequence[float]] | None = None,
         facts: bool = False,
         by_sentence: bool = False,
+        rerank: bool = False,
     ) -> None:
         super().__init__()
         self.config = {"estimator": estimator, "words": words, "calibration": calibration, "facts": facts}
         self.config["by_sentence"] = self.by_sentence = by_sentence
+        self.config["rerank"] = self.rerank = rerank
         self.estimator, self.constraint = estimator.eval().requires_grad_(False), "facts" if facts else ""
         self.words = WordList(words) if words else None
         self.low, self.high = estimator.low, estimator.high

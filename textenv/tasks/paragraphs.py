@@ -9,10 +9,15 @@ from typing import Any
 import numpy as np
 
 from textenv.data.sentences import split_sentences
+from textenv.metrics.entailment import EntailmentModel
 from textenv.plugins import Reward
 from textenv.tasks.levels import Levels
 
-WORD_WEIGHT, COPY_WEIGHT = 4.0, 1.5
+_WORD_WEIGHT = 3.0
+"""What a word above the target loses from its logit."""
+_MILDER_BY = (0.0, 0.08)
+"""How far above the target's level each candidate is asked for, as a share of the scale. A milder one drops less."""
+_LEAST_ENTAILED, _HARD_WORD_COST = 0.2, 0.1
 
 
 class ParagraphSimplifier:
@@ -25,6 +30,7 @@ class ParagraphSimplifier:
 
     def __init__(self, goal: Levels, make_reward: Callable[[str], Reward]) -> None:
         self._goal, self._make_reward = goal, cache(make_reward)
+        self._entailment_model = cache(EntailmentModel)
 
     def __call__(
         self, agent: Any, paragraphs: Sequence[str], targets: Sequence[float | None], temperature: float | None
@@ -54,10 +60,27 @@ class ParagraphSimplifier:
         return (worded & (above | [bool(goal.hard_words(sentence, target)) for sentence in sentences])).tolist()
 
     def _rewrites(self, agent: Any, sentences: list[str], target: float | None, temperature: float | None) -> list[str]:
+        goal, guided = self._goal, copy(agent)
         if not sentences:
             return []
-        guided, level = copy(agent), None if target is None else self._goal.paragraph_level(target)
-        if self._goal.words and agent.guidance is None:
-            expression = f"{WORD_WEIGHT} * word_level(target={target}) + {COPY_WEIGHT} * copying"
-            guided.guidance = self._make_reward(expression)
-        return guided.generate(source=sentences, target=level, temperature=temperature)
+        if target is None:
+            return agent.generate(source=sentences, temperature=temperature)
+        if goal.words and agent.guidance is None:
+            guided.guidance = self._make_reward(f"{_WORD_WEIGHT} * word_level(target={target})")
+        levels = [goal.paragraph_level(target) + share * (goal.high - goal.low) for share in _MILDER_BY]
+        candidates = [
+            guided.generate(source=sentences, target=min(level, goal.high), temperature=temperature)
+            for level in (levels if goal.rerank else levels[:1])
+        ]
+        return self._most_faithful(sentences, candidates, target, agent.device) if goal.rerank else candidates[0]
+
+    def _most_faithful(
+        self, sentences: list[str], candidates: list[list[str]], target: float, device: Any
+    ) -> list[str]:
+        """The best candidate for each sentence, or the sentence itself if it entails none of them."""
+        model = self._entailment_model(device=device)
+        entailment = np.array([model.both_ways(sentences, each) for each in candidates])
+        hard = np.array([[len(self._goal.hard_words(text, target)) for text in each] for each in candidates])
+        scores = np.where(entailment[..., 0] >= _LEAST_ENTAILED, entailment.mean(2) - _HARD_WORD_COST * hard, -np.inf)
+        best = zip(scores.argmax(0), np.isfinite(scores.max(0)), strict=True)
+        return [candidates[choice][row] if found else sentences[row] for row, (choice, found) in enumerate(best)]

@@ -34,6 +34,7 @@ from textenv.runs.loading import load_policy
 from textenv.runs.run import check_vacant, replacing_run
 from textenv.tasks import Task, task_for
 from textenv.tasks.base import Rewrite
+from textenv.tokenization.vocabulary import Vocabulary
 
 Settings = TypeVar("Settings", bound=Any)
 
@@ -181,7 +182,13 @@ class Agent:
         require(not path.is_file() and not is_run(path), f"{path} is a file or a run. Export to a folder of its own.")
         vacant = overwrite or not any(path.glob("*"))
         require(vacant, f"{path} is not empty. Choose another folder, or give overwrite=True.")
-        export(self.policy, path, self.task.saved_keywords().get("max_new_tokens"))
+        export(self.policy, self._vocabulary, path, self.task.saved_keywords().get("max_new_tokens"), self.max_length)
+
+    @property
+    def _vocabulary(self) -> Vocabulary:
+        """The policy's, but with the chat template and other settings of the env's, which it was trained under."""
+        own, envs = self.policy.vocabulary, self.task.vocabulary
+        return envs if type(envs) is type(own) else own
 
     @main_process_only
     def _save(self, path: PathArgument, state: dict[str, Any], overwrite: bool, **networks: nn.Module) -> None:
@@ -193,7 +200,7 @@ class Agent:
         with replacing_run(path) as staging:
             run = Run.create(
                 staging,
-                self.policy.vocabulary,
+                self._vocabulary,
                 self.max_length,
                 overwrite=False,
                 agent=name,

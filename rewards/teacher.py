@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from textenv.backend.precision import Precision
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.plugins import Chunk, DenseReward
 from textenv.plugins.base import checked_discount
-from textenv.policies import Policy
 from textenv.runs.loading import load_policy, load_vocabulary
 from textenv.states import State, advance_ragged
 from textenv.tokenization.vocabulary import Vocabulary
@@ -40,7 +39,7 @@ class Teacher(DenseReward):
         self.discount, vocabulary = checked_discount(discount), tokenizer and load_vocabulary(tokenizer)
         require(vocabulary or not hasattr(model, "generate"), "A teacher that is a model object needs its tokenizer=.")
         # A copy, since an agent trains a policy in place.
-        self.network = deepcopy(model) if isinstance(model, Policy) else load_policy(model, vocabulary=vocabulary)
+        self.network = load_policy(deepcopy(model) if isinstance(model, nn.Module) else model, vocabulary=vocabulary)
         self.network.eval().requires_grad_(False).use_precision(precision)
 
     def prepare(self, vocabulary: Vocabulary, device: torch.device) -> None:

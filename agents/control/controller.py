@@ -81,6 +81,8 @@ class GuiderMPC(Agent):
         self.num_timesteps = 0
         seed = seed_or_random(seed if seed is not None or agent is None else agent.seed)
         super().__init__(network, limits.max_length, seed, device or (agent.device if agent else "auto"))
+        if agent and env is None:
+            self.constraints = agent.constraints
 
     def _default_reward(self, policy: Policy) -> Reward:
         return GuiderMatching(policy) if self.env is None else effective_reward(self.env)

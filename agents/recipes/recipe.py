@@ -24,6 +24,7 @@ from textenv.policies import Policy
 from textenv.policies.decoding import complete
 from textenv.runs import Run
 from textenv.tasks import Task
+from textenv.tasks.finetuning import own_log_prob_term
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,9 +120,11 @@ class Recipe:
             return agent.update(self.settings.rl_steps).figures
 
         def validate() -> Metrics:
-            scores = reward.score(self.greedy(validation))
+            episodes = agent.write(validation, 0.0)
+            scores = reward.score(episodes)
+            totals = scores.total + own_log_prob_term(self.policy, reward, episodes)
             terms = {f"validation_reward/{name}": total.mean().item() for name, total in scores.terms.items()}
-            return {"validation_reward": (scores.total.sum() / scores.scored.sum().clamp(min=1)).item(), **terms}
+            return {"validation_reward": (totals.sum() / scores.scored.sum().clamp(min=1)).item(), **terms}
 
         best = BestWeights(self.policy, "validation_reward", validate, highest=True)
         steps, spacing = self.settings.rl_steps, 0.25 if self.policy.pretrained else 1

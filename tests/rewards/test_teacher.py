@@ -133,6 +133,19 @@ def test_what_it_cannot_teach_is_refused_as_the_env_is_made(run, models):
 
 
 def test_a_teacher_takes_the_place_of_the_default_kl_penalty(run):
-    taught, other = (gym.make("textenv/Generate-v0", tokenizer=run, reward=each) for each in (Teacher(run), "bleu"))
+    taught, other = (
+        gym.make("textenv/Generate-v0", tokenizer=run, reward=each) for each in (Teacher(run), "repetition")
+    )
     assert [Reinforce(env, run).settings.kl for env in (taught, other)] == [0, 0.6]
     assert Reinforce(taught, run, kl=0.2).settings.kl == 0.2
+
+
+def test_a_teacher_that_is_the_students_own_model_object_stays_as_it_was(models):
+    model = transformers.AutoModelForCausalLM.from_pretrained(models["gpt2"])
+    teacher = Teacher(model, tokenizer=models["gpt2"])
+    reward = teacher + (lambda completions: list(map(len, completions)))
+    agent = Reinforce(gym.make_vec(ID, 8, tokenizer=models["gpt2"], max_length=4, reward=reward), model)
+    texts = agent.update().episodes
+    before = teacher.values(texts)
+    agent.update()
+    assert teacher.values(texts).equal(before)

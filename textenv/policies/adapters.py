@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ def with_lora(model: Any, config: int | dict[str, Any]) -> Any:
     import peft
     from transformers.pytorch_utils import Conv1D
 
+    again = "This model object has an adapter already. Pass the first agent's `policy`, or load the model anew."
+    require(not hasattr(model, "peft_config"), again)
     transposed = [module for module in model.modules() if type(module).__name__ in ("TransposedLinear", "Conv1D")]
     for module in transposed:  # peft knows GPT-2's layers by their class.
         module.__class__ = Conv1D
@@ -36,6 +39,8 @@ def with_lora(model: Any, config: int | dict[str, Any]) -> Any:
             "target_modules": "all-linear",
             "fan_in_fan_out": bool(transposed),
         }
+        if "mamba" in model.config.model_type:  # Its kernels read the weights of its other layers directly.
+            config["target_modules"] = ["in_proj", "x_proj"]
     return huggingface.accelerated(peft.get_peft_model(model, peft.LoraConfig(**config)))
 
 
@@ -68,18 +73,36 @@ def base_record(model: Any) -> dict[str, str]:
     return {"name": str(Path(name).resolve()) if Path(name).is_dir() else name, "sha256": digest.hexdigest()}
 
 
-class AdapterOff:
-    """The reference policy of one with an adapter: the same model with that switched off, which takes no memory."""
+class StartingAdapter:
+    """The reference policy of one with an adapter: the same base, under the adapter's weights as they are now.
+
+    A new adapter changes nothing, so it is switched off instead, and the state dict is empty.
+    """
 
     def __init__(self, policy: Any) -> None:
         self._policy = policy
+        weights = {name: weight for name, weight in policy.model.named_parameters() if is_adapter_weight(name)}
+        is_new = all(".lora_A." in name or not weight.any() for name, weight in weights.items())
+        self.load_state_dict({} if is_new else weights)
 
     def log_probs(self, *arguments: Any) -> Tensor:
-        with self._policy.model.disable_adapter():
+        with self._swapped_in() if self._weights else self._policy.model.disable_adapter():
             return self._policy.log_probs(*arguments)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {}
+        return self._weights
 
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        """It has no weights of its own."""
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._weights = {name: weight.detach().to(self._policy.device, copy=True) for name, weight in state.items()}
+
+    @contextmanager
+    def _swapped_in(self) -> Iterator[None]:
+        weights = dict(self._policy.model.named_parameters())
+        trained = {name: weights[name].data for name in self._weights}
+        try:
+            for name, starting in self._weights.items():
+                weights[name].data = starting
+            yield
+        finally:
+            for name, data in trained.items():
+                weights[name].data = data

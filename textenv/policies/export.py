@@ -8,13 +8,13 @@ from textenv.policies import adapters
 from textenv.policies.base import Policy
 from textenv.policies.transformer import TransformerPolicy
 from textenv.tokenization.pretrained import PretrainedVocabulary
+from textenv.tokenization.vocabulary import Vocabulary
 
 
-def export(policy: Policy, folder: Path, max_new_tokens: int | None) -> None:
+def export(policy: Policy, vocabulary: Vocabulary, folder: Path, max_new_tokens: int | None, max_length: int) -> None:
     """Write the model with any adapter merged in, its tokenizer, and settings under which it generates as `policy`."""
     from transformers import GenerationConfig
 
-    vocabulary = policy.vocabulary
     if not isinstance(policy, TransformerPolicy):
         raise InputError("Only a Hugging Face model can be exported. Use `save` for this policy.")
     require(
@@ -38,6 +38,7 @@ def export(policy: Policy, folder: Path, max_new_tokens: int | None) -> None:
             i for i in (*vocabulary.special_ids, *range(len(vocabulary), rows)) if i < rows and i not in forced
         ],
         max_new_tokens=max_new_tokens and max_new_tokens + len(forced),
+        max_length=None if max_new_tokens else max_length + policy.reads_sources + len(forced),
     )
     model.save_pretrained(folder)
     vocabulary.to_transformers().save_pretrained(folder)

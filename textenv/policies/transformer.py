@@ -131,7 +131,7 @@ class TransformerPolicy(Policy):
     def frozen_copy(self) -> Any:
         """A reference that computes in bfloat16 stores its linear layers so."""
         if adapters.has_adapter(self.model):
-            return adapters.AdapterOff(self)
+            return adapters.StartingAdapter(self)
         copy = super().frozen_copy()
         if self.precision == "bfloat16":
             head = copy.network.get_output_embeddings()

@@ -36,8 +36,11 @@ class FinetuningTask(GenerationTask):
         rows = spread(evaluation.corpus.split(evaluation.split), evaluation.number or _PROMPTS_EVALUATED)
         starts = self.pose(rows, fit=True)
         reward = evaluation.reward(self.make_reward, self.ended_at_once(starts[:1]).to(evaluation.device))
-        outputs = {name: agent.write(starts, 0.0) for name, agent in evaluation.stages()}
-        columns = {name: self.measure(episodes, reward) for name, episodes in outputs.items()}
+        outputs, columns = {}, {}
+        for name, agent in evaluation.stages():
+            agent.constraints = reward.constraints if reward else []
+            outputs[name] = agent.write(starts, 0.0)
+            columns[name] = self.measure(agent.policy, outputs[name], reward)
         first, *_, last = 2 * list(outputs.values())
         asked = [each if isinstance(each, str) else each[-1]["content"] for each in starts.prompts]
         rewrites = list(zip(first.completions, asked, last.completions, strict=True))
@@ -48,13 +51,22 @@ class FinetuningTask(GenerationTask):
         return starts.extended(torch.full_like(starts.lengths[:, None], self.vocabulary.eos_id))
 
     @staticmethod
-    def measure(episodes: Episodes, reward: Reward | None) -> Metrics:
+    def measure(policy: Policy, episodes: Episodes, reward: Reward | None) -> Metrics:
         """Means, with their intervals. An episode that the reward cannot score is left out."""
         values = {"length": episodes.text_lengths - episodes.prompt_lengths, "capped": episodes.capped}
         if reward:
             scores = reward.score(episodes)
-            values["reward"] = scores.total.where(scores.scored, torch.nan)
+            values["reward"] = (scores.total + own_log_prob_term(policy, reward, episodes)).where(
+                scores.scored, torch.nan
+            )
         table = torch.stack([each.float().cpu() for each in values.values()], dim=1)
         return with_intervals(
             lambda rows: dict(zip(values, table[rows].nanmean(0).tolist(), strict=True)), range(len(table))
         )
+
+
+@torch.no_grad()
+def own_log_prob_term(policy: Policy, reward: Reward, episodes: Episodes) -> torch.Tensor | float:
+    """(B,) the part of the return that is the policy's own log-probability, as under `Teacher`. No env can pay it."""
+    weight = reward.total_log_prob_weight
+    return weight and weight * policy.log_probs(episodes, 0 * policy.prior(len(episodes))).sum(1)

@@ -71,3 +71,16 @@ def test_a_run_of_format_3_opens_whole_and_resumes(tmp_path, monkeypatch):
     assert log_probs.tolist() == pytest.approx(expected["log_probs"], abs=1e-3)
     settings = replace(FinetuneSettings.of(Run("finetune")), rl_steps=3)
     assert train_finetune("finetune", expected["rows"], settings, resume=True).state()["step"] == 3
+
+
+@pytest.mark.parametrize(("reward", "expected"), [("keywords(['the'], required=True)", 1), ("teacher({model!r})", 0)])
+def test_validation_and_evaluation_measure_what_training_does(chat_model, table, tmp_path, capfd, reward, expected):
+    """A constraint holds there too, and a policy that is its own teacher earns 0."""
+    out, reward = str(tmp_path / "run"), reward.format(model=str(chat_model))
+    flags = ["--reward", reward, "--max-new-tokens", "4", "--rl-steps", "1", "--rl.learning-rate", "0"]
+    assert main(["train", "finetune", "--prompts", table, "--out", out, "--model", chat_model, *flags]) == 0
+    first = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
+    capfd.readouterr()
+    assert main(["evaluate", out, "--json", "--language-model", "none", "--encoder", "none"]) == 0
+    (columns,) = json.loads(capfd.readouterr().out).values()
+    assert [first["validation_reward"], columns["After RL"]["reward"]] == pytest.approx([expected] * 2, abs=1e-3)

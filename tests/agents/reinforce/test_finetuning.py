@@ -268,3 +268,34 @@ def test_a_reference_stored_in_bfloat16_computes_what_the_policy_does(chat_model
     assert torch.bfloat16 in {weight.dtype for weight in agent.state_dict()["reference"].values()}
     assert agent.update().figures["kl"] == 0
     assert {weight.dtype for weight in agent.policy.parameters()} == {torch.float32}
+
+
+def test_an_adapter_that_came_trained_is_its_own_reference_before_and_after_saving(chat_model, tmp_path):
+    model = perturbed(Reinforce(make(chat_model), chat_model, lora=2)).policy.model
+    agent = Reinforce(make(chat_model), model, learning_rate=0.01, seed=0)
+    assert agent.update().figures["kl"] == pytest.approx(0, abs=1e-5)
+    agent.save(tmp_path / "run")
+    ours, resumed = (each.update().figures["kl"] for each in (agent, Reinforce.load(tmp_path / "run", agent.env)))
+    assert resumed == pytest.approx(ours, abs=1e-5)
+    assert abs(ours) > 1e-4
+
+
+def test_a_second_adapter_on_one_model_object_is_refused(chat_model):
+    model = t.AutoModelForCausalLM.from_pretrained(chat_model)
+    Reinforce(make(chat_model), model, lora=2)
+    with pytest.raises(InputError, match="has an adapter already"):
+        Reinforce(make(chat_model), model, lora=2)
+
+
+def test_a_run_and_an_export_keep_the_envs_chat_template_and_length(chat_model, tmp_path):
+    tokenizer = t.AutoTokenizer.from_pretrained(chat_model)
+    tokenizer.chat_template = "be kind " + tokenizer.chat_template
+    envs = gym.make_vec("textenv/Generate-v0", 2, tokenizer=tokenizer, prompts=CHATS, reward=size, max_length=70)
+    agent = Reinforce(envs, chat_model, lora=2)
+    agent.save(tmp_path / "run")
+    agent.export(tmp_path / "model")
+    loaded = Reinforce.load(tmp_path / "run")
+    assert loaded.task.pose(CHATS).ids.equal(agent.task.pose(CHATS).ids)
+    assert t.AutoTokenizer.from_pretrained(tmp_path / "model").chat_template == tokenizer.chat_template
+    settings = t.GenerationConfig.from_pretrained(tmp_path / "model")
+    assert settings.max_length == 70

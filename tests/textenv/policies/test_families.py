@@ -102,3 +102,13 @@ def test_marians_tokenizer_gives_its_own_ids(corpus, tmp_path):
     vocabulary, texts = load_vocabulary(tokenizer), [*corpus.test[:30], " a  ｃook "]  # noqa: RUF001
     assert vocabulary.encode_prompts(texts) == tokenizer(texts)["input_ids"]
     assert vocabulary.decode(tokenizer(text_target=texts[0][::-1])["input_ids"]) == texts[0][::-1]
+
+
+def test_mamba_learns_under_lora(models):
+    tokenizer = t.AutoTokenizer.from_pretrained(models["llama"])
+    envs = gym.make_vec(
+        ID, 8, tokenizer=tokenizer, max_new_tokens=3, reward=lambda completions: list(map(len, completions))
+    )
+    agent = Reinforce(envs, tiny("mamba", len(tokenizer)), lora=2)
+    agent.update()
+    assert all(weight.any() for name, weight in agent.policy.named_parameters() if "lora_B" in name)

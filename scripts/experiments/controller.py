@@ -114,7 +114,8 @@ def plot(picture: Path, folders: list[Path], /) -> None:
             )
             axes.errorbar(seconds, returns, errors, marker="o", label=method)
         axes.set(title=folder.name, xscale="log", xlabel="CPU seconds", ylabel="Return")
-        axes.legend()
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
+        axes.legend(fontsize="x-small")
     figure.savefig(picture, dpi=90)
 
 

@@ -197,6 +197,8 @@ class Agent:
         check_vacant(path, overwrite=overwrite or (is_run(path) and Run(path).record.get("agent") == name))
         if self.run and self.run.has("classifier"):  # The env's default reward needs it.
             networks["classifier"] = self.run.classifier()
+        if self.run and self.run.has("guider"):
+            networks["guider"] = self.run.guider()
         with replacing_run(path) as staging:
             run = Run.create(
                 staging,

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from textenv.backend.optimization import optimizer_step
@@ -15,6 +15,7 @@ from textenv.errors import require
 from textenv.networks import SentenceClassifier
 from textenv.plugins import TerminalReward
 from textenv.policies.base import special_mask
+from textenv.policies.features import PretrainedClassifier
 from textenv.rewards.learned import Learned
 from textenv.runs import Run, RunLike
 
@@ -30,19 +31,19 @@ class Discriminator(Learned, TerminalReward):
         learning_rate: Learning rate of the AdamW optimizer for those updates.
     """
 
-    network: SentenceClassifier
+    network: SentenceClassifier | PretrainedClassifier
     scores_prefixes = True
 
     def __init__(
         self,
-        run: RunLike | SentenceClassifier,
+        run: RunLike | SentenceClassifier | PretrainedClassifier,
         *,
         probability: bool = False,
         data: Data | None = None,
         frozen: bool = False,
         learning_rate: float = 1e-3,
     ) -> None:
-        self.network = (run if isinstance(run, SentenceClassifier) else Run(run).discriminator()).eval()
+        self.network = (run if isinstance(run, nn.Module) else Run(run).discriminator()).eval()
         self.vocabulary, self.probability = self.network.vocabulary, probability
         self.unsafe_in_product = None if probability else "it gives log-odds. Use probability=True, or add it."
         self._real = None if data is None or frozen else Episodes.from_texts(self.vocabulary, load_texts(data))
@@ -51,8 +52,9 @@ class Discriminator(Learned, TerminalReward):
         self._learning_rate = learning_rate
 
     @cached_property
-    def _optimizer(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.network.parameters(), self._learning_rate, fused=True)
+    def optimizer(self) -> torch.optim.Optimizer:
+        trained = [weight for weight in self.network.parameters() if weight.requires_grad]
+        return torch.optim.AdamW(trained, self._learning_rate, fused=True)
 
     def evaluate(self, episodes: Episodes) -> Tensor:
         require(self.network.updates > 0, "its weights are random. Pass a trained run, or `update` it first.")
@@ -76,16 +78,16 @@ class Discriminator(Learned, TerminalReward):
         margins = torch.cat([self.network(real), -self.network(episodes)])
         self.network.eval()
         loss = -functional.logsigmoid(margins).mean()
-        optimizer_step(self._optimizer, loss)
+        optimizer_step(self.optimizer, loss)
         self.network.updates += 1
         return {"loss": loss.item(), "accuracy": (margins > 0).float().mean().item()}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"network": self.network.state_dict(), "optimizer": self._optimizer.state_dict()}
+        return {"network": self.network.state_dict(), "optimizer": self.optimizer.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
-        self._optimizer.load_state_dict(state["optimizer"])
+        self.optimizer.load_state_dict(state["optimizer"])
 
     def _rare_tokens(self, real: Episodes) -> Tensor:
         """The rarest quarter of the tokens that occur in real texts and that a policy can generate."""

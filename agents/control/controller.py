@@ -85,7 +85,9 @@ class GuiderMPC(Agent):
             self.constraints = agent.constraints
 
     def _default_reward(self, policy: Policy) -> Reward:
-        return GuiderMatching(policy) if self.env is None else effective_reward(self.env)
+        if self.env is not None:
+            return effective_reward(self.env)
+        return GuiderMatching(self.run if self.run and self.run.has("guider") else policy)
 
     def forget(self) -> None:
         self._actor = PlanningActor(self.policy, self.write)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
+from torch.nn.utils import parametrize
 
 from textenv.agents.recipes.phases import BestWeights, Phases
 from textenv.agents.recipes.supervised import Batches, SupervisedTrainer
@@ -78,7 +79,7 @@ def _likelihood_loss(
     policy: Policy, real: Episodes, tokens_per_batch: float, step: int, rows: torch.Tensor, weight: float
 ) -> tuple[torch.Tensor, Metrics]:
     """The negative log-likelihood and any auxiliary losses. The metrics are per token."""
-    with policy.autocast():
+    with policy.autocast(), parametrize.cached():
         likelihood = policy.train().likelihood(real[rows].trimmed().to(policy.device))
     policy.eval()
     losses = torch.stack([likelihood.nll, *likelihood.auxiliary.values()])

@@ -19,7 +19,9 @@ from textenv.runs import Run
 PHASES = {
     "mle": "Likelihood",
     "regression": "Regression",
+    "guider": "Guider",
     "discriminator": "Discriminator",
+    "contrast": "Guider's contrast",
     "classifier": "Classifier",
     "adversarial": "Soft-argmax",
     "rl": "REINFORCE",

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
-from torch import nn
+from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from textenv.agents.agent import Agent
 from textenv.agents.recipes.base import RecipeSettings, Training
-from textenv.agents.recipes.phases import BestWeights, Phases
+from textenv.agents.recipes.phases import BestWeights, Phases, Stateful
 from textenv.agents.reinforce import Reinforce, ReinforceSettings
 from textenv.backend import distributed
 from textenv.backend.seeding import derive_seed, seeded
@@ -108,26 +109,43 @@ class Recipe:
             envs, self.policy, settings=self.settings.rl, seed=seed, device=self.training.device
         ), envs.task.reward
 
-    def reinforce(self, validation: Episodes, decay_after: float = math.inf) -> None:
+    def reinforce(self, validation: Episodes, decay_after: float = math.inf, *, averaged: bool = False) -> None:
         """Train with REINFORCE, and keep the weights whose greedy completions of `validation` earn the most reward.
 
-        After `decay_after` updates the learning rate is a quarter, which damps the swings of small batches.
+        After `decay_after` updates the learning rate is a quarter, which damps the swings of small batches. If
+        `averaged`, the weights that are validated and kept are a running average.
         """
         agent, reward = self.make_agent()
+        parts: dict[str, Stateful] = {"policy": self.policy, "agent": agent}
+        average = running_average(self.policy) if averaged else None
+        judged = copy(agent)
+        if average:
+            parts["average"], judged.policy = average, cast(Policy, average.module)
 
         def update(step: int) -> Metrics:
             agent.scale_learning_rate(1 if step < decay_after else 0.25)
-            return agent.update(self.settings.rl_steps).figures
+            metrics = agent.update(self.settings.rl_steps).figures
+            if average:
+                average.update_parameters(self.policy)
+            return metrics
 
         def validate() -> Metrics:
-            episodes = agent.write(validation, 0.0)
+            episodes = judged.write(validation, 0.0)
             scores = reward.score(episodes)
-            totals = scores.total + own_log_prob_term(self.policy, reward, episodes)
+            totals = scores.total + own_log_prob_term(judged.policy, reward, episodes)
             terms = {f"validation_reward/{name}": total.mean().item() for name, total in scores.terms.items()}
             return {"validation_reward": (totals.sum() / scores.scored.sum().clamp(min=1)).item(), **terms}
 
-        best = BestWeights(self.policy, "validation_reward", validate, highest=True)
+        best = BestWeights(judged.policy, "validation_reward", validate, highest=True)
         steps, spacing = self.settings.rl_steps, 0.25 if self.policy.pretrained else 1
-        self.phases.run(
-            "rl", steps, update, {"policy": self.policy, "agent": agent}, best=best, from_start=True, spacing=spacing
-        )
+        self.phases.run("rl", steps, update, parts, best=best, from_start=True, spacing=spacing)
+        self.policy.load_state_dict(best.weights)
+
+
+def running_average(policy: Policy) -> AveragedModel:
+    """A mean of the weights over roughly the last third of the updates. It evens out the noise of small batches."""
+
+    def average(mean: Tensor, weights: Tensor, count: Tensor | int) -> Tensor:
+        return mean.lerp(weights, 4 / (count + 4))
+
+    return AveragedModel(policy, policy.device, avg_fn=average)

@@ -29,9 +29,9 @@ from textenv.tasks.estimators import Estimator, load_estimator
 from textenv.tasks.levels import MAX_DROP, Levels, calibrated
 from textenv.tasks.pair_selection import entailed, reworded
 from textenv.tasks.pairs import check_scale, default_estimator, levelled
-from textenv.tasks.simplification import WORD_REWARD, SimplificationTask
+from textenv.tasks.simplification import SimplificationTask
 
-REWARD = "difficulty + 0.04 * entailment + 0.05 * sari"
+REWARD, WORD_REWARD = "difficulty + 0.1 * entailment(backward=0.3) + 0.05 * sari", "0.01 * word_level"
 OFFLINE_REWARD = "difficulty + 0.2 * sari"
 _REWARD_OF_FORMAT_2 = "difficulty + 0.03 * meaning + 0.02 * sari"
 _MAX_COPIED, _MIN_ENTAILMENT, _LEARNING_RATE = 0.4, 0.2, 5e-5
@@ -43,7 +43,8 @@ _STEPS_TRIED = (0.5, 1.0, 2.0)
 class SimplifySettings(RewritingSettings):
     """How a simplifier is trained.
 
-    The default reward is 'difficulty + 0.04 * entailment + 0.05 * sari', and '+ 0.02 * word_level' if there are words.
+    The default reward is 'difficulty + 0.1 * entailment(backward=0.3) + 0.05 * sari', and '+ 0.01 * word_level' if
+    there are words.
     """
 
     recipe = "simplify"
@@ -67,9 +68,11 @@ class SimplifySettings(RewritingSettings):
     max_drop: float = MAX_DROP
     """If levels are model-labelled, RL asks for levels from the source's own to this share of the scale below it:
     1.5 levels of CEFR's. With 0 it asks for the references' levels."""
-    rl_steps: int = 25
+    rl_steps: int = 75
     """REINFORCE updates, at a learning rate of 5e-5 with the default model. With 0, the result is the policy from
-    before RL. With many more, it learns to reach a level by dropping content."""
+    before RL."""
+    averaged: bool = True
+    """Keep a running average of the weights in RL, which is more fluent than the last."""
     rl: ReinforceSettings = field(
         default_factory=lambda: ReinforceSettings(batch_size=48, samples_per_prompt=4, kl=0.03, length_normalized=True)
     )
@@ -88,7 +91,7 @@ class SimplifySettings(RewritingSettings):
         reward = settings.reward or (OFFLINE_REWARD if run.source == GRAMMAR else _REWARD_OF_FORMAT_2)
         model = settings.model or (TRANSFORMER if run.source == GRAMMAR else PRETRAINED_MODEL)
         unselected: dict[str, Any] = {"max_copied": 1.0, "min_entailment": 0.0, "max_drop": 0.0}
-        return replace(settings, model=model, reward=reward, facts=False, **unselected)
+        return replace(settings, model=model, reward=reward, facts=False, averaged=False, **unselected)
 
     def with_defaults(self, *, offline: bool) -> Self:
         """With the settings whose defaults depend on the model filled in."""
@@ -112,6 +115,7 @@ SIMPLIFY_PRESETS = {
         reward="difficulty",
         facts=False,
         max_drop=0.0,
+        averaged=False,
         rl_steps=300,
         rl=replace(RewritingSettings().rl, baseline="none", normalize=False, kl=0.0),
     ),
@@ -168,7 +172,7 @@ def train_simplify(
 
         recipe.before_rl(pretrain)
         if settings.rl_steps:
-            recipe.reinforce(recipe.requests(checked), decay_after=200)
+            recipe.reinforce(recipe.requests(checked), decay_after=200, averaged=settings.averaged)
             _choose_step(recipe, goal, validation, typical_step)
         recipe.run.save("policy", recipe.policy)
         return recipe.run

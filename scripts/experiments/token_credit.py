@@ -59,6 +59,7 @@ def language_model(folder: Path, width: int, steps: int) -> Policy:
         corpus = Corpus(paragraphs(captions.train), paragraphs(captions.validation)[:200])
         settings = GenerateSettings(
             guider=False,
+            word_vectors="none",
             width=width,
             dropout=0,
             max_words=1000,

@@ -49,7 +49,7 @@ def sample_command(conditions: Conditions) -> Race:
 
 def corpus(conditions: Conditions) -> Race:
     """From a file to the end of the first update. A ratio above 0.83 is under 12 times the time."""
-    folder, captions = _folder(), load_texts(GRAMMAR)
+    folder, captions, settings = _folder(), load_texts(GRAMMAR), GenerateSettings(word_vectors="none")
 
     def stop(progress: Progress) -> None:
         raise StopIteration
@@ -60,7 +60,7 @@ def corpus(conditions: Conditions) -> Race:
 
         def train() -> int:
             try:
-                train_generate(folder, path, GenerateSettings(), device=conditions.device, overwrite=True, report=stop)
+                train_generate(folder, path, settings, device=conditions.device, overwrite=True, report=stop)
             except StopIteration:
                 return lines
             raise AssertionError

@@ -41,7 +41,9 @@ def train_everything(model, chat_model, folder):
     mle, rl = agents.MleSettings(steps=5, batch_size=4), agents.ReinforceSettings(batch_size=4)
     brief, styles = {"width": 8, "mle": mle, "rl": rl, "rl_steps": 2}, Corpus(load_styles("grammar").train[:40])
     agents.train_generate(
-        folder / "generate", [e.text for e in styles.train[:9]], agents.GenerateSettings(discriminator_steps=2, **brief)
+        folder / "generate",
+        [e.text for e in styles.train[:9]],
+        agents.GenerateSettings(discriminator_steps=2, guider_steps=2, **brief),
     )
     estimator = agents.train_difficulty(
         folder / "difficulty", load_levels("grammar").train[:33], agents.DifficultySettings(model=model, steps=2)

@@ -89,7 +89,9 @@ def test_the_guider_tells_the_grammar_from_corruptions_of_it(run, corpus):
 
 
 def test_the_guider_tells_held_out_captions_from_corruptions_of_them(public_data, tmp_path):
-    settings = GenerateSettings(width=128, mle=MleSettings(steps=400), discriminator_steps=1, rl_steps=0)
+    settings = GenerateSettings(
+        width=128, mle=MleSettings(steps=400), discriminator_steps=1, word_vectors="none", rl_steps=0
+    )
     run = train_generate(tmp_path, "coco", settings)
     assert min(guider_aucs(run, load_corpus("coco").test[:1000]).values()) >= 0.9
 

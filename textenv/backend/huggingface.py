@@ -44,8 +44,8 @@ def settings_of(kind: str, tokenizer: Any) -> Any:
         return None
 
 
-def load_model(kind: str, name: ModelName) -> Any:
-    return accelerated(load(kind, name, **_OPTIONS)).eval()
+def load_model(kind: str, name: ModelName, **config: Any) -> Any:
+    return accelerated(load(kind, name, **_OPTIONS, **config)).eval()
 
 
 def build_model(kind: str, config: dict[str, Any]) -> Any:

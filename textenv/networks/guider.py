@@ -1,7 +1,11 @@
 """The guider: a model of how real text moves through feature space (section 3.1 of Zhang et al. 2020)."""
 
+import warnings
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from textenv.backend.linear import Linear
 from textenv.episodes import Episodes
@@ -11,6 +15,8 @@ from textenv.networks.layers import Recurrence
 from textenv.states import State
 from textenv.tokenization.vocabulary import Vocabulary
 
+HORIZON = 4
+"""How many tokens ahead it predicts: the paper's c."""
 _POSITIONS = 128
 _PRIOR_SENTENCES = 5
 _LABEL_SCALE = 4.0
@@ -32,7 +38,10 @@ class Guider(nn.Module):
         super().__init__()
         self.vocabulary, self.latent_size, self.horizon = vocabulary, latent_size, horizon
         self.encoder = PrefixEncoder(vocabulary, width)
-        self.initial = nn.Linear(latent_size + label_size, 2 * width)
+        self.config: dict[str, Any] = {"width": width, "latent_size": latent_size, "horizon": horizon}
+        self.config["label_size"] = label_size
+        with warnings.catch_warnings(action="ignore"):  # With no latent and no label, this layer is only a bias.
+            self.initial = nn.Linear(latent_size + label_size, 2 * width)
         self.recurrence = Recurrence(width + label_size, width)
         self.head = Linear(width, width)
         self.register_buffer("typical", torch.full((_POSITIONS,), torch.nan))
@@ -58,6 +67,16 @@ class Guider(nn.Module):
         objective = guider_objective(features.detach(), predictions, real.lengths, self.horizon)
         return self.encoder.losses(inputs, real.written) | {"guider": -(objective * real.written).sum()}
 
+    def modelling_losses(self, real: Episodes) -> dict[str, Tensor]:
+        """`losses`, from latent 0."""
+        inputs = functional.pad(real.ids, (1, 0), value=self.vocabulary.eos_id)
+        features, predictions, _ = self(inputs, self.start(self.typical.new_zeros(len(real), self.latent_size)))
+        return self.losses(real, inputs, features, predictions[:, :-1])
+
+    def rewards(self, episodes: Episodes, goal: Goal | None = None) -> Tensor:
+        """(B, T) the feature-matching rewards of whole texts."""
+        return self.match(episodes.ids, self.start_matching(episodes, goal))[0]
+
     def start_matching(self, episodes: Episodes, goal: Goal | None = None) -> State:
         """Return the initial state for `match`. The latent is fixed at 0, so a reward depends on the episode alone."""
         first = torch.full((len(episodes), 1), self.vocabulary.eos_id, device=self.typical.device)
@@ -80,7 +99,7 @@ class Guider(nn.Module):
         """Estimate `typical`. Positions that few sentences reach are smoothed towards the previous position."""
         totals, counts = torch.zeros(2, _POSITIONS, device=self.typical.device)
         for batch in real.to(self.typical.device).batches(256):
-            rewards = self.match(batch.ids, self.start_matching(batch, goal))[0][batch.written]
+            rewards = self.rewards(batch, goal)[batch.written]
             positions = batch.positions[batch.written].clamp(max=_POSITIONS - 1)
             totals.index_add_(0, positions, rewards)
             counts.index_add_(0, positions, torch.ones_like(rewards))

@@ -2,9 +2,10 @@
 
 from textenv.policies.base import Policy
 from textenv.policies.causal import CausalPolicy
+from textenv.policies.gated import GatedPolicy
 from textenv.policies.guided import GuidedPolicy
 from textenv.policies.lstm import LstmPolicy
 from textenv.policies.rewriter import GuidedRewriter
 from textenv.policies.seq2seq import Seq2SeqPolicy
 
-__all__ = ["CausalPolicy", "GuidedPolicy", "GuidedRewriter", "LstmPolicy", "Policy", "Seq2SeqPolicy"]
+__all__ = ["CausalPolicy", "GatedPolicy", "GuidedPolicy", "GuidedRewriter", "LstmPolicy", "Policy", "Seq2SeqPolicy"]

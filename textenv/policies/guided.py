@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from textenv.backend.linear import Linear
 from textenv.episodes import Episodes
-from textenv.networks.guider import Guider
+from textenv.networks.guider import HORIZON, Guider
 from textenv.networks.latent import COMPONENTS, FREE_NATS, Latent
 from textenv.policies.base import Likelihood
 from textenv.policies.lstm import LstmPolicy
@@ -26,7 +26,7 @@ class GuidedPolicy(LstmPolicy):
         dropout: float = 0.5,
         latent_size: int = 4,
         feature_width: int = 128,
-        horizon: int = 4,
+        horizon: int = HORIZON,
     ) -> None:
         super().__init__(vocabulary, width, dropout)
         self.config |= {"latent_size": latent_size, "feature_width": feature_width, "horizon": horizon}

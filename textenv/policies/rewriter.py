@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from textenv.episodes import Episodes
 from textenv.networks.goal import Goal
-from textenv.networks.guider import Guider
+from textenv.networks.guider import HORIZON, Guider
 from textenv.networks.layers import Recurrence
 from textenv.policies.base import Likelihood
 from textenv.policies.guided import plan_ahead_gate
@@ -33,7 +33,10 @@ class GuidedRewriter(LstmPolicy):
         self.encoder, self.initial = Recurrence(width, width), nn.Linear(width, 2 * width)
         if guided:
             features, code = (width + 1) // 2, 0 if goal.names else width
-            self.guider, self.gate = Guider(vocabulary, features, code, 4, goal.size), plan_ahead_gate(features, width)
+            self.guider, self.gate = (
+                Guider(vocabulary, features, code, HORIZON, goal.size),
+                plan_ahead_gate(features, width),
+            )
         else:
             self.label = nn.Linear(goal.size, width)
 

@@ -21,8 +21,9 @@ from torch import nn
 from textenv.backend.distributed import main_process_only
 from textenv.backend.seeding import seeded
 from textenv.errors import InputError, require
-from textenv.networks import Goal, PrefixValue, SentenceClassifier
+from textenv.networks import Goal, Guider, PrefixValue, SentenceClassifier
 from textenv.policies import Policy
+from textenv.policies.features import PretrainedClassifier
 from textenv.runs.weights import restored, serialized
 from textenv.tokenization.pretrained import PretrainedVocabulary
 from textenv.tokenization.subwords import SubwordVocabulary
@@ -30,7 +31,7 @@ from textenv.tokenization.vocabulary import Vocabulary, WordVocabulary
 
 FORMAT = 3
 LOCK_FILE = ".textenv.lock"
-_WEIGHTS = ("policy", "pretrained", "discriminator", "value", "estimator", "classifier", "goal")
+_WEIGHTS = ("policy", "pretrained", "guider", "discriminator", "value", "estimator", "classifier", "goal")
 _FILES = (
     "run.json",
     "vocabulary.json",
@@ -143,7 +144,11 @@ class Run:
             policy.precision = "float32"
         return policy
 
-    def discriminator(self) -> SentenceClassifier:
+    def guider(self) -> Guider:
+        """The guider of the reward, where that is not the one in the policy's gate."""
+        return self._load("guider")
+
+    def discriminator(self) -> SentenceClassifier | PretrainedClassifier:
         return self._load("discriminator")
 
     def value(self) -> PrefixValue:

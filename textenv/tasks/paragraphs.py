@@ -13,11 +13,11 @@ from textenv.metrics.entailment import EntailmentModel
 from textenv.plugins import Reward
 from textenv.tasks.levels import Levels
 
-_WORD_WEIGHT = 3.0
+_WORD_WEIGHT = 5.0
 """What a word above the target loses from its logit."""
-_MILDER_BY = (0.0, 0.08)
+_MILDER_BY = (0.04, 0.16)
 """How far above the target's level each candidate is asked for, as a share of the scale. A milder one drops less."""
-_LEAST_ENTAILED, _HARD_WORD_COST = 0.2, 0.1
+_LEAST_ENTAILED, _HARD_WORD_COST = 0.2, 0.2
 
 
 class ParagraphSimplifier:
@@ -67,10 +67,12 @@ class ParagraphSimplifier:
             return agent.generate(source=sentences, temperature=temperature)
         if goal.words and agent.guidance is None:
             guided.guidance = self._make_reward(f"{_WORD_WEIGHT} * word_level(target={target})")
-        levels = [goal.paragraph_level(target) + share * (goal.high - goal.low) for share in _MILDER_BY]
+        levels = [
+            goal.paragraph_level(target) + share * (goal.high - goal.low)
+            for share in (_MILDER_BY if goal.rerank else (0.0,))
+        ]
         candidates = [
-            guided.generate(source=sentences, target=min(level, goal.high), temperature=temperature)
-            for level in (levels if goal.rerank else levels[:1])
+            guided.generate(source=sentences, target=min(level, goal.high), temperature=temperature) for level in levels
         ]
         return self._most_faithful(sentences, candidates, target, agent.device) if goal.rerank else candidates[0]
 

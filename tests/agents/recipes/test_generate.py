@@ -12,14 +12,18 @@ from textenv.policies import GuidedPolicy
 @pytest.fixture
 def quick(tiny, monkeypatch):
     monkeypatch.setattr(phases, "CHECKPOINT_EVERY", 2)
-    return replace(tiny, width=8, mle=replace(tiny.mle, steps=5), discriminator_steps=5, rl_steps=5)
+    return replace(tiny, width=8, mle=replace(tiny.mle, steps=5), discriminator_steps=5, guider_steps=5, rl_steps=5)
 
 
 def weights(run):
-    return [network.state_dict() for network in (run.policy(), run.policy("pretrained"), run.discriminator())]
+    return [
+        network.state_dict() for network in (run.policy(), run.policy("pretrained"), run.discriminator(), run.guider())
+    ]
 
 
-@pytest.mark.parametrize("stop", list(zip(["mle", "mle", "discriminator", "rl", "rl"], [1, 3, 5, 1, 3], strict=True)))
+@pytest.mark.parametrize(
+    "stop", list(zip(["mle", "mle", "discriminator", "contrast", "rl", "rl"], [1, 3, 5, 3, 1, 3], strict=True))
+)
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(corpus, quick, tmp_path, stop):
     def interrupt(progress):
         if (progress.phase, progress.step) == stop:

@@ -23,7 +23,7 @@ BRIEF = {"width": 8, "mle": MleSettings(steps=12, batch_size=4), "rl": Reinforce
 def recipe(request, corpus, pairs, styles, models):
     levels = load_levels("grammar")
     data, settings = {
-        "generate": (corpus.train[:30], agents.GenerateSettings(discriminator_steps=5, **BRIEF)),
+        "generate": (corpus.train[:30], agents.GenerateSettings(discriminator_steps=5, guider_steps=5, **BRIEF)),
         "difficulty": (Corpus(levels.train[:30]), agents.DifficultySettings(model=models["bert"], steps=30)),
         "simplify": (pairs.train[:12], agents.SimplifySettings(model="transformer", reward="difficulty", **BRIEF)),
         "transfer": (

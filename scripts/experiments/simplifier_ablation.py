@@ -4,6 +4,7 @@ import tyro
 
 from textenv.agents import Reinforce, SimplifySettings
 from textenv.agents.agent import Agent
+from textenv.agents.recipes.recipe import running_average
 from textenv.data import load_pairs
 from textenv.data.corpus import spread
 from textenv.data.word_list import WORD
@@ -14,14 +15,11 @@ from textenv.tasks.evaluation.base import Judges
 from textenv.tasks.evaluation.simplification import SimplificationEvaluator
 from textenv.tasks.levels import Levels
 
-REWARDS = {
-    "Sentence level": "difficulty + 0.04 * entailment",
-    "Word level": "0.02 * word_level + 0.04 * entailment",
-    "Both": "difficulty + 0.02 * word_level + 0.04 * entailment",
-}
+_FAITHFUL = "0.1 * entailment(backward=0.3)"
+REWARDS = {"Sentence level": f"difficulty + {_FAITHFUL}", "Word level": f"0.01 * word_level + {_FAITHFUL}"}
 
 
-def ablate(folder: str, /, updates: int = 12, sources: int = 200) -> None:
+def ablate(folder: str, /, updates: int = 15, sources: int = 200) -> None:
     """Train the weights from before RL on each reward, and measure greedy rewrites of validation sources."""
     run = Run(folder)
     corpus, goal, judges = load_pairs(run.data_source()), run.goal(), Judges(entailment=EntailmentModel())
@@ -40,8 +38,11 @@ def ablate(folder: str, /, updates: int = 12, sources: int = 200) -> None:
     for name, reward in REWARDS.items():
         envs = SimplifyVectorEnv(tokenizer=run, sources=asked.sources, target=asked.targets, reward=reward, goal=goal)
         agent = Reinforce(envs, run.policy("pretrained"), settings=SimplifySettings.of(run).rl, seed=0)
+        average = running_average(agent.policy)
         for _ in range(updates):
             agent.update()
+            average.update_parameters(agent.policy)
+        agent.policy.load_state_dict(average.module.state_dict())
         report(name, agent)
 
 

@@ -18,7 +18,7 @@ from textenv.episodes import Episodes
 from textenv.networks import SentenceClassifier
 from textenv.plugins import Reward
 from textenv.policies import GuidedPolicy, LstmPolicy
-from textenv.rewards import Discriminator, GuiderMatching, Length
+from textenv.rewards import Discriminator, GuiderMatching, Keywords, Length
 from textenv.scripts.speed.plain import PlainLstm, PlainMle, PlainReinforce, plain_controller
 from textenv.scripts.speed.races import Conditions, Race
 from textenv.tokenization.vocabulary import WordVocabulary
@@ -166,6 +166,25 @@ def eager_controller(conditions: Conditions) -> Race:
     return Race("texts", lambda: len(planner.generate(64)), "plain loop", lambda: len(_decoded(policy, peer())))
 
 
+def tenfold_particles(conditions: Conditions) -> Race:
+    """A ratio above 0.83 is under 12 times the time."""
+    policy = policy_of(conditions.device, guided=True)
+    adversarial_reward(policy)
+
+    def search(particles: int) -> Callable[[], int]:
+        planner = GuiderMPC(Agent(policy, _LENGTH, 0, conditions.device), particles=particles)
+        return lambda: particles * len(planner.generate(16))
+
+    return Race("particles", search(80), "a tenth of it", search(8))
+
+
+def masked_sampling(conditions: Conditions) -> Race:
+    """Each text must have three given words."""
+    free, held = (Agent(policy_of(conditions.device), _LENGTH, 0, conditions.device) for _ in range(2))
+    held.constraints = [Keywords(["w1", "w2", "w3"], required=True)]
+    return Race("texts", lambda: len(held.generate(1024)), "no constraint", lambda: len(free.generate(1024)))
+
+
 def lower_precision(conditions: Conditions) -> Race:
     def learner(precision: Precision) -> Callable[[], int]:
         policy = policy_of(conditions.device)
@@ -189,6 +208,7 @@ RACES: dict[str, Callable[[Conditions], Race]] = {
     "Sampling, guided": partial(sampling, _WORDS, _LENGTH, 4096, True),
     "Sampling: 1,000 words, 16 long, 1 text": partial(sampling, 1000, 16, 1, False),
     "Sampling: 50,000 words, 256 long, 16 texts": partial(sampling, 50_000, 256, 16, False),
+    "Sampling, under a hard constraint": masked_sampling,
     "MLE epoch": partial(mle_epoch, False),
     "MLE epoch, guided": partial(mle_epoch, True),
     "Update: 5,000 words, 20 long, 256 episodes": partial(update, _WORDS, _LENGTH, 256),
@@ -202,4 +222,5 @@ RACES: dict[str, Callable[[Conditions], Race]] = {
     "Reinforce against PPO": partial(against_sb3, "ppo"),
     "Controller: 8 particles": eager_controller,
     "Controller, against best-of-N": controller,
+    "Controller: ten times the particles": tenfold_particles,
 }

@@ -31,7 +31,7 @@ from textenv.tasks.pair_selection import entailed, reworded
 from textenv.tasks.pairs import check_scale, default_estimator, levelled
 from textenv.tasks.simplification import SimplificationTask
 
-REWARD, WORD_REWARD = "difficulty + 0.1 * entailment(backward=0.3) + 0.05 * sari", "0.01 * word_level"
+REWARD, WORD_REWARD = "difficulty + 0.05 * entailment(backward=0.3) + 0.15 * sari", "0.02 * word_level"
 OFFLINE_REWARD = "difficulty + 0.2 * sari"
 _REWARD_OF_FORMAT_2 = "difficulty + 0.03 * meaning + 0.02 * sari"
 _MAX_COPIED, _MIN_ENTAILMENT, _LEARNING_RATE = 0.4, 0.2, 5e-5
@@ -43,7 +43,7 @@ _STEPS_TRIED = (0.5, 1.0, 2.0)
 class SimplifySettings(RewritingSettings):
     """How a simplifier is trained.
 
-    The default reward is 'difficulty + 0.1 * entailment(backward=0.3) + 0.05 * sari', and '+ 0.01 * word_level' if
+    The default reward is 'difficulty + 0.05 * entailment(backward=0.3) + 0.15 * sari', and '+ 0.02 * word_level' if
     there are words.
     """
 
@@ -68,7 +68,7 @@ class SimplifySettings(RewritingSettings):
     max_drop: float = MAX_DROP
     """If levels are model-labelled, RL asks for levels from the source's own to this share of the scale below it:
     1.5 levels of CEFR's. With 0 it asks for the references' levels."""
-    rl_steps: int = 75
+    rl_steps: int = 50
     """REINFORCE updates, at a learning rate of 5e-5 with the default model. With 0, the result is the policy from
     before RL."""
     averaged: bool = True

@@ -15,8 +15,8 @@ from textenv.tasks.evaluation.base import Judges
 from textenv.tasks.evaluation.simplification import SimplificationEvaluator
 from textenv.tasks.levels import Levels
 
-_FAITHFUL = "0.1 * entailment(backward=0.3)"
-REWARDS = {"Sentence level": f"difficulty + {_FAITHFUL}", "Word level": f"0.01 * word_level + {_FAITHFUL}"}
+_FAITHFUL = "0.05 * entailment(backward=0.3)"
+REWARDS = {"Sentence level": f"difficulty + {_FAITHFUL}", "Word level": f"0.02 * word_level + {_FAITHFUL}"}
 
 
 def ablate(folder: str, /, updates: int = 15, sources: int = 200) -> None:

@@ -102,6 +102,14 @@ def test_real_text_earns_nothing_from_the_centred_guider_at_any_position(run, co
     assert GuiderMatching(run, centred=False).score(real).token_rewards.mean() > 0.3
 
 
+def test_unknown_words_do_not_lower_what_the_guider_takes_for_typical(run, corpus):
+    guider, real = run.policy().guider, corpus.validation
+    guider.calibrate(Episodes.from_texts(run.vocabulary, real))
+    expected = guider.typical.clone()
+    guider.calibrate(Episodes.from_texts(run.vocabulary, real + [f"xyzzy {text}" for text in real]))
+    assert torch.allclose(guider.typical, expected, atol=1e-5)
+
+
 def test_the_discriminator_learns_from_data_and_only_then(run, corpus):
     fake = Episodes.from_texts(run.vocabulary, corrupted(corpus.validation, run.vocabulary)["shuffled"])
     real = Episodes.from_texts(run.vocabulary, corpus.test)

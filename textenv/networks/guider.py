@@ -96,14 +96,19 @@ class Guider(nn.Module):
 
     @torch.no_grad()
     def calibrate(self, real: Episodes, goal: Goal | None = None) -> None:
-        """Estimate `typical`. Positions that few sentences reach are smoothed towards the previous position."""
+        """Estimate `typical`. Positions that few sentences reach are smoothed towards the previous position.
+
+        A sentence counts up to its first unknown word, which no policy can write and the guider cannot foresee.
+        """
+        special = torch.tensor(self.vocabulary.special_ids, device=self.typical.device)
         totals, counts = torch.zeros(2, _POSITIONS, device=self.typical.device)
         for batch in real.to(self.typical.device).batches(256):
-            rewards = self.rewards(batch, goal)[batch.written]
-            positions = batch.positions[batch.written].clamp(max=_POSITIONS - 1)
+            known = batch.written & ((batch.ids[..., None] == special).any(2).cumsum(1) == 0)
+            rewards = self.rewards(batch, goal)[known]
+            positions = batch.positions[known].clamp(max=_POSITIONS - 1)
             totals.index_add_(0, positions, rewards)
             counts.index_add_(0, positions, torch.ones_like(rewards))
-        level = totals[0] / counts[0]
+        level = totals[0] / counts[0].clamp(min=1)
         for position in range(_POSITIONS):
             level = (totals[position] + _PRIOR_SENTENCES * level) / (counts[position] + _PRIOR_SENTENCES)
             self.typical[position] = level

@@ -28,9 +28,11 @@ def piece_means(vocabulary: Vocabulary, name: ModelName, model: Any) -> Tensor:
 
 
 def word_vectors(vocabulary: Vocabulary, name: ModelName) -> Tensor:
-    """(V, D) those means for a Hugging Face model, centred and at unit length."""
+    """(V, D) those means for a Hugging Face model, centred and at unit length. An unknown word's is 0."""
     vectors = piece_means(vocabulary, name, huggingface.load_model("AutoModel", name))
-    return functional.normalize(vectors - vectors.mean(0), dim=1)
+    vectors = functional.normalize(vectors - vectors.mean(0), dim=1)
+    vectors[list(vocabulary.special_ids)] = 0
+    return vectors
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from textenv.metrics.entailment import EntailmentModel
 from textenv.plugins import Reward
 from textenv.tasks.levels import Levels
 
-_WORD_WEIGHT = 5.0
-"""What a word above the target loses from its logit."""
+_WORD_WEIGHT = 3.0
+"""What a word above the target loses from its logit. With more, a term that has no easy synonym gets a wrong one."""
 _MILDER_BY = (0.04, 0.16)
 """How far above the target's level each candidate is asked for, as a share of the scale. A milder one drops less."""
 _LEAST_ENTAILED, _HARD_WORD_COST = 0.2, 0.2

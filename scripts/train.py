@@ -82,7 +82,8 @@ class Generate(WithPresets):
     def summarize(self, run: Run, corpus: Corpus) -> None:
         evaluator, columns = Evaluator(corpus, "validation" if corpus.validation else "train"), {}
         stages = {"Before RL": "pretrained", "After RL": "policy"} if self.settings.rl_steps else {"MLE": "policy"}
-        count, expression = evaluator.comparable(_SUMMARY_SAMPLES), self.settings.reward
+        count = evaluator.comparable(_SUMMARY_SAMPLES // (8 if self.settings.model else 1))  # A large model is slow.
+        expression = self.settings.reward
         reward = GenerationTask(tokenizer=run, data=corpus).make_reward(expression) if expression else None
         for heading, weights in stages.items():
             agent = Agent(run.policy(weights), run.max_length, self.settings.seed, self.device)

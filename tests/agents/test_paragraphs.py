@@ -58,7 +58,7 @@ def test_the_most_faithful_candidate_is_kept_or_else_the_sentence(simplifier, ha
     agent = Reinforce.load(simplifier)
     agent.task.goal.rerank = True
     milder, asked, kept = (result.text for result in agent.rewrite(hard[:3], 1))
-    assert (float(milder) > 1, asked, kept) == (True, "1.0", hard[2])
+    assert (float(milder) > float(asked), asked, kept) == (True, "1.1", hard[2])
 
 
 def test_guidance_is_added_to_the_logits(worded, hard):

@@ -14,7 +14,7 @@ def check(run: str, /, data: str = "onestop", pairs: int = 1000) -> None:
     corpus, estimator = load_pairs(data), load_estimator(run)
     wiki, both = load_levels("cefr-sp").test, load_levels("cefr-sp-full").test
     for name, rated in {"Wiki-Auto": wiki, "SCoRE": both[len(wiki) :]}.items():
-        errors = level_errors(estimator.levels([each.text for each in rated]), [each.level for each in rated])
+        errors = level_errors(estimator.levels([each.text for each in rated]), [each.level or 0 for each in rated])
         print(f"{name}, {len(rated):,} test sentences: RMSE {errors['rmse']:.3f}, r {errors['correlation']:.3f}.")
     chosen = spread(corpus.train + corpus.validation + corpus.test, pairs)
     sources = [pair.source for pair in chosen]

@@ -12,7 +12,7 @@ from textenv.agents import GenerateSettings, MleSettings, train_generate
 from textenv.agents.agent import Agent
 from textenv.data import load_corpus
 from textenv.metrics.intervals import Metrics, with_intervals
-from textenv.metrics.pretrained import Surprisal, perplexity_of
+from textenv.metrics.pretrained import LANGUAGE_MODEL, Surprisal, perplexity_of
 from textenv.runs import Run
 from textenv.tasks.evaluation.generation import Evaluator, at_self_bleu
 
@@ -29,6 +29,7 @@ def ablate(
     split: str = "validation",
     texts: int = 6000,
     judged: int = 1500,
+    language_model: str = LANGUAGE_MODEL,
 ) -> None:
     """Print a Markdown table, with each row at the temperature that gives it the training text's self-BLEU-4.
 
@@ -39,9 +40,10 @@ def ablate(
             and updates, and 'gate' the run before RL. The next three repeat its RL with one reward.
         split: The references of BLEU.
         texts: Samples for BLEU, self-BLEU and copies.
-        judged: Samples for GPT-2's perplexity.
+        judged: Samples for perplexity.
+        language_model: Whose perplexity that is.
     """
-    evaluator, judge = Evaluator(load_corpus(Run(run).data_source()), split), Surprisal()
+    evaluator, judge = Evaluator(load_corpus(Run(run).data_source()), split), Surprisal(language_model)
     level = evaluator.real(texts)["self_bleu_4"]
     print(f"| At self-BLEU-4 {level:.3f} |", " | ".join(_COLUMNS), "|\n" + "|---" * (len(_COLUMNS) + 1) + "|")
     out.mkdir(parents=True, exist_ok=True)
@@ -81,7 +83,7 @@ def matched(agent: Agent, evaluator: Evaluator, texts: int, level: float) -> Met
     sweep, temperature = list[Metrics](), 1.0
     while not (sweep and (metrics := at_self_bleu(sweep, level))):
         sweep.append({"temperature": temperature, **evaluator.measure(agent.generate(texts, temperature=temperature))})
-        temperature += 0.05 if sweep[-1]["self_bleu_4"] > level else -0.05
+        temperature = round(temperature + (0.05 if sweep[-1]["self_bleu_4"] > level else -0.05), 2)
     return metrics
 
 

@@ -5,6 +5,7 @@ import runpy
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
@@ -13,6 +14,8 @@ from unittest.mock import patch
 import gymnasium as gym
 import pytest
 
+from textenv.agents import train_generate
+from textenv.runs import Run
 from textenv.scripts.main import main
 
 ROOT = Path(__file__).parents[2]
@@ -112,13 +115,16 @@ def test_the_controller_experiment_prints_its_table(run, tmp_path, capsys):
     assert (tmp_path / "curves.png").exists()
 
 
-def test_the_ablation_prints_a_row_for_each_part(tmp_path, capsys):
+def test_the_ablation_prints_a_row_for_each_part(tiny, language_model, tmp_path, capsys):
+    brief = replace(tiny, width=8, mle=replace(tiny.mle, steps=20), discriminator_steps=1, rl_steps=1)
+    run, rows = train_generate(tmp_path / "run", "grammar", brief), ("mle", "guider", "run")
     ablate = runpy.run_path(str(ROOT / "scripts/experiments/ablation.py"))["ablate"]
-    ablate(tmp_path, data="grammar", lines=20, seeds=(0,), mle_steps=2, adversarial_steps=1, texts=4)
-    assert len(capsys.readouterr().out.splitlines()) == 2 + 7 + 1
+    ablate(run.path, tmp_path / "out", rows, texts=20, judged=5, language_model=language_model)
+    assert tuple(line.split()[1] for line in capsys.readouterr().out.splitlines()[2:]) == rows
+    assert Run(tmp_path / "out/guider").record["settings"]["reward"] == "guider"
 
 
-def test_the_formula_orders_the_grammars_pairs(capsys):
+def test_the_formula_orders_the_grammars_pairs(public_data, capsys):
     runpy.run_path(str(ROOT / "scripts/experiments/estimator.py"))["check"]("formula", "grammar", 50)
-    ordered, moved = map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out))
+    ordered, moved = map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out)[-2:])
     assert (ordered > 90, moved) == (True, 0)

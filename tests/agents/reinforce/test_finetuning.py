@@ -253,6 +253,7 @@ def test_checkpointing_gives_the_same_gradient_and_keeps_less(chat_model, prompt
     agent = perturbed(Reinforce(make(chat_model, prompts=prompts), chat_model, lora=2, samples_per_prompt=1))
     rollout = agent.collector.collect(agent.policy, 16, 0)
     lean = Reinforce(agent.env, deepcopy(agent.policy), gradient_checkpointing=True)
+    lean.load_state_dict(agent.state_dict())  # For the same reference policy.
     (plain_bytes, expected), (lean_bytes, result) = (kept_for_backward(each, rollout) for each in (agent, lean))
     assert_close(result, expected, atol=1e-5, rtol=1e-3)
     assert lean_bytes < plain_bytes

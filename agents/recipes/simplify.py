@@ -29,9 +29,9 @@ from textenv.tasks.estimators import Estimator, load_estimator
 from textenv.tasks.levels import MAX_DROP, Levels, calibrated
 from textenv.tasks.pair_selection import entailed, reworded
 from textenv.tasks.pairs import check_scale, default_estimator, levelled
-from textenv.tasks.simplification import SimplificationTask
+from textenv.tasks.simplification import WORD_REWARD, SimplificationTask
 
-REWARD, WORD_REWARD = "difficulty + 0.05 * entailment(backward=0.3) + 0.15 * sari", "0.02 * word_level"
+REWARD = "difficulty + 0.05 * entailment(backward=0.3) + 0.15 * sari"
 OFFLINE_REWARD = "difficulty + 0.2 * sari"
 _REWARD_OF_FORMAT_2 = "difficulty + 0.03 * meaning + 0.02 * sari"
 _MAX_COPIED, _MIN_ENTAILMENT, _LEARNING_RATE = 0.4, 0.2, 5e-5
@@ -72,7 +72,7 @@ class SimplifySettings(RewritingSettings):
     """REINFORCE updates, at a learning rate of 5e-5 with the default model. With 0, the result is the policy from
     before RL."""
     averaged: bool = True
-    """Keep a running average of the weights in RL, which is more fluent than the last."""
+    """Keep a running average of the weights in RL, and not the last ones."""
     rl: ReinforceSettings = field(
         default_factory=lambda: ReinforceSettings(batch_size=48, samples_per_prompt=4, kl=0.03, length_normalized=True)
     )

@@ -74,7 +74,7 @@ class FrozenFeatures(nn.Module):
         if self._values > _VALUES_REMEMBERED:
             self._known, self._values = {}, 0
         keys = [tuple(ids[:n]) for ids, n in zip(episodes.ids.tolist(), episodes.lengths.tolist(), strict=True)]
-        new = sorted(dict.fromkeys(key for key in keys if key not in self._known), key=len)
+        new = [key for key in dict.fromkeys(keys) if key not in self._known]
         rows = [[episodes.vocabulary.eos_id, *key] for key in new]
         for places, ids, _ in huggingface.batches(rows, self.trunk.network):
             for place, states in zip(places, self(ids, self.start(len(ids)))[0], strict=True):

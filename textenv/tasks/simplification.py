@@ -18,6 +18,8 @@ from textenv.tasks.pairs import check_scale, default_estimator, levelled
 from textenv.tasks.paragraphs import ParagraphSimplifier
 from textenv.tasks.rewriting import RewritingTask
 
+WORD_REWARD = "0.02 * word_level"
+
 
 class SimplificationTask(RewritingTask):
     """The task of `Simplify-v0`. It takes the keywords of `RewritingTask`, and these.
@@ -50,7 +52,7 @@ class SimplificationTask(RewritingTask):
 
     def steering_reward(self, policy: Policy) -> str:
         terms = ["difficulty", "" if self.offline else "0.03 * meaning", self.goal.constraint]
-        return " + ".join(filter(None, [*terms, "0.02 * word_level" if self.goal.words else ""]))
+        return " + ".join(filter(None, [*terms, WORD_REWARD if self.goal.words else ""]))
 
     def parts(self, text: str) -> list[str]:
         return [sentence.strip() for sentence in split_sentences(text)] if self.goal.by_sentence else [text]

@@ -18,6 +18,7 @@ from textenv.plugins.stepping import DenseStates, allowed_along
 from textenv.plugins.terms import Term
 from textenv.policies import Policy
 from textenv.policies.decoding import decode
+from textenv.policies.draws import Draws, Recorder
 from textenv.tasks.base import Task
 
 
@@ -35,6 +36,7 @@ class Rollout:
         log_prob_terms: The terms that count the policy's own log-probability, each with its key in `term_rewards`.
         starts: The episodes as they began.
         constraints: The plug-ins that masked the policy's choices.
+        draws: The sampler's own log-probabilities and their gradients, if they were kept.
     """
 
     episodes: Episodes
@@ -46,6 +48,7 @@ class Rollout:
     log_prob_terms: Sequence[tuple[str, Term]] = ()
     starts: Episodes | None = None
     constraints: Sequence[DenseReward] = ()
+    draws: Draws | None = None
 
     @torch.no_grad()
     def allowed(self, rows: Tensor, special: Tensor) -> Tensor | None:
@@ -80,10 +83,13 @@ class Collector:
         """How many episodes the env's size asks for at a time."""
         return self.envs.num_envs if self.envs.num_envs > 1 else for_one_env
 
-    def collect(self, policy: Policy, size: int, seed: int, *, group: int = 1, temperature: float = 1.0) -> Rollout:
+    def collect(
+        self, policy: Policy, size: int, seed: int, *, group: int = 1, temperature: float = 1.0, keep: bool = False
+    ) -> Rollout:
         """`size` episodes, or the next multiple of `num_envs` when stepping. The same `seed` gives the same prompts.
 
-        Episodes come in groups of `group` that share a prompt.
+        Episodes come in groups of `group` that share a prompt. `keep` asks for the rollout's `draws`, which need whole
+        episodes, a frozen linear output layer, and a sampler that is no CUDA graph.
         """
         if not self.whole:
             count = self.envs.num_envs
@@ -93,19 +99,28 @@ class Collector:
             starts, played, *tensors = zip(*rounds, strict=True)
             actions, latent, paid = map(torch.cat, tensors)
             return self._scored(Episodes.join(starts), Episodes.join(played), actions, latent, paid)
-        start, episodes, latent = self.sample(policy, size, seed, group=group, temperature=temperature)
-        return self._scored(start, episodes, episodes.ids, latent)
+        head = policy.frozen_head() if keep and not policy.replays else None
+        recorder = None if head is None else Recorder(policy, head, temperature)
+        start, episodes, latent = self.sample(policy, size, seed, group, temperature, recorder)
+        return replace(self._scored(start, episodes, episodes.ids, latent), draws=recorder and recorder.draws(episodes))
 
     @torch.no_grad()
     def sample(
-        self, policy: Policy, size: int, seed: int, *, group: int = 1, temperature: float = 1.0
+        self,
+        policy: Policy,
+        size: int,
+        seed: int,
+        group: int = 1,
+        temperature: float = 1.0,
+        recorder: Recorder | None = None,
     ) -> tuple[Episodes, Episodes, Tensor]:
         """Some of the env's prompts, the whole episodes from them, unscored, and their latents."""
         choices = self.task.sample_starts(np.random.default_rng(seed), size).repeat(group)[:size]
         start, latent = self.task.starts(choices).to(policy.device), policy.prior(size) * (temperature > 0)
         (hidden, state), constraints = policy.prefill(start, latent), self.task.reward.constraints
         constraint = DenseStates.read(constraints, start) if constraints else None
-        return start, decode(policy, start, hidden, state, temperature=temperature, constraint=constraint), latent
+        done = decode(policy, start, hidden, state, temperature=temperature, constraint=constraint, recorder=recorder)
+        return start, done, latent
 
     def _scored(
         self, starts: Episodes, episodes: Episodes, actions: Tensor, latent: Tensor, paid: Tensor | None = None

@@ -140,6 +140,7 @@ CONTESTANTS: dict[str, Callable[[Entry], Contestant]] = {
     "random": _Random,
     "pretrained": _reinforce,
     "reinforce": _reinforce,
+    "reinforce-default": _reinforce,
     "mpc": lambda entry: GuiderMPC(entry.policy, entry.envs, seed=entry.seed, device=entry.device),
     "ppo": partial(_Sb3, PPO, sb3.TextPolicy, _PPO),
     "a2c": partial(_Sb3, A2C, sb3.TextPolicy, _A2C),
@@ -148,7 +149,8 @@ CONTESTANTS: dict[str, Callable[[Entry], Contestant]] = {
     "recurrent-ppo": partial(_Sb3, RecurrentPPO, sb3.RecurrentTextPolicy, _PPO),
 }
 UNTRAINED = ("random", "pretrained")
-UNTUNED = (*UNTRAINED, "mpc")
+UNTUNED = (*UNTRAINED, "mpc", "reinforce-default")
+"""These keep `Reinforce`'s default learning rate, whatever rates the others try."""
 
 
 def contestant(name: str) -> Callable[[Entry], Contestant]:

@@ -50,6 +50,14 @@ class Row:
         """Whether its final return is higher, and the two intervals do not overlap. One seed cannot show that."""
         return self.passes(other) is not None
 
+    def at_kl(self, kl: float, untrained: "Row") -> tuple[float, float]:
+        """The return and its interval where its KL first reached `kl`, interpolated between evaluations."""
+        kls, returns = ([point[name] for point in (untrained.final, *self.curve)] for name in ("kl", "return"))
+        intervals = [*(untrained.intervals or [np.nan]), *(self.intervals or [np.nan] * len(self.curve))]
+        after = next(place for place in range(1, len(kls)) if kls[place] >= kl)
+        span = slice(after - 1, after + 1)
+        return float(np.interp(kl, kls[span], returns[span])), float(np.interp(kl, kls[span], intervals[span]))
+
 
 def summarize(trials: Sequence[Trial]) -> list[Row]:
     groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
@@ -95,6 +103,11 @@ def findings(rows: Sequence[Row]) -> Iterator[str]:
             kl = f", at a KL of {point['kl']:.2f} against {other.final['kl']:.2f}" if known else ""
             shares = f"{time:.0%} of its time and {tokens:.0%} of its tokens"
             yield f"{row.agent} passed {other.agent}'s final return by {shares}{kl}."
+    first, *others = [row for row in learners if row.final.get("kl", 0) > 0] or [untrained]
+    for other in others:
+        kl = min(first.final["kl"], other.final["kl"])
+        ours, theirs = ("{:.3f} ± {:.3f}".format(*row.at_kl(kl, untrained)) for row in (first, other))
+        yield f"At a KL of {kl:.2f}, which both reached, {first.agent} had {ours} and {other.agent} {theirs}."
     for row in rows:
         if row.rates_tried and row.learning_rate in (min(row.rates_tried), max(row.rates_tried)):
             yield f"{row.agent}'s best learning rate, {row.learning_rate:g}, is at an edge of those tried. Add more."

@@ -68,7 +68,8 @@ class Benchmark:
     env: str = "textenv/Generate-v0"
     """A registered id. MODULE:ID imports the module first."""
     agents: str = "reinforce,ppo,a2c"
-    """Any of reinforce, mpc, ppo, a2c, dqn, maskable-ppo, recurrent-ppo and FILE.py:NAME, with commas between."""
+    """Any of reinforce, mpc, ppo, a2c, dqn, maskable-ppo, recurrent-ppo and FILE.py:NAME, with commas between.
+    reinforce-default is reinforce at its default learning rate. The others are compared with the first at equal KL."""
     rewards: tuple[str, ...] = ()
     """Reward expressions. The default is the env's own."""
     measures: tuple[str, ...] = ()
@@ -123,7 +124,7 @@ class Benchmark:
         taken = "" if ours else ", ".join(name for name in RESULT_FILES if (self.out / name).exists())
         require(not taken, f"{self.out} is not a benchmark, and already holds {taken}. Choose another --out.")
         with locked(self.out):
-            return self._run_trials(makers, rewards, self.learning_rates or (usual_rate,), notify)
+            return self._run_trials(makers, rewards, usual_rate, notify)
 
     def _check(self, makers: dict[str, Callable[[Entry], Contestant]], rewards: tuple[str, ...]) -> float:
         """Refuse a bad reward, measure, env or policy before any trial. Returns the policy's usual learning rate."""
@@ -143,7 +144,7 @@ class Benchmark:
         self,
         makers: dict[str, Callable[[Entry], Contestant]],
         rewards: tuple[str, ...],
-        rates: tuple[float, ...],
+        usual_rate: float,
         notify: Callable[[str], None],
     ) -> list[Trial]:
         done, contents = self._saved(), {pair: self._fingerprint(*pair) for pair in product(makers, rewards)}
@@ -165,8 +166,9 @@ class Benchmark:
 
         trials = []
         for reward, agent in product(rewards, makers):
+            rates = self.learning_rates if self.learning_rates and agent not in UNTUNED else (usual_rate,)
             rate = rates[0]
-            if len(rates) > 1 and agent not in UNTUNED:
+            if len(rates) > 1:
                 tuning = [trial(agent, reward, _TUNING_SEED, rate) for rate in rates]
                 rate = max(tuning, key=lambda each: each.curve[-1]["return"]).learning_rate
                 trials += tuning

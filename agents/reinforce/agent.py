@@ -86,7 +86,8 @@ class Reinforce(Agent):
         if self.settings.gradient_checkpointing:
             self.policy.use_checkpointing()
         self._reference = self.policy.frozen_copy() if pretrained and self.settings.kl else None
-        trained = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
+        # Saved moments go by their place in this list, and some runs have them for an LSTM's bias, which is frozen.
+        trained = [weight for name, weight in self.policy.named_parameters() if weight.requires_grad or name == "bias"]
         rate = default_rate(self.policy) if self.settings.learning_rate is None else self.settings.learning_rate
         self._optimizer = adam(trained, rate)
         self._scale = ReturnScale()
@@ -143,7 +144,7 @@ class Reinforce(Agent):
         )
         state = TrainerState(self.updates, max(max_steps, self.updates + 1), self.num_timesteps, passes)
         with seeded_per_process(self.seed, "update", self.updates), trainer_state(state):
-            rollout = self._collect(self.settings.temperature)
+            rollout = self._collect(self.settings.temperature, keep=True)
             objective, mle = self._objective(rollout), dict[str, Tensor]()
             for epoch in range(self.settings.epochs):
                 optimizer_step(
@@ -182,10 +183,10 @@ class Reinforce(Agent):
     def _batch_size(self) -> int:
         return self.settings.batch_size or self.collector.batch_size(64)
 
-    def _collect(self, temperature: float) -> Rollout:
+    def _collect(self, temperature: float, *, keep: bool = False) -> Rollout:
         size, group = math.ceil(self._batch_size / distributed.size()), self.settings.samples_per_prompt or 1
         seed = derive_seed(self.seed, "prompts", self.updates, *distributed.own())
-        return self.collector.collect(self.policy, size, seed, group=group, temperature=temperature)
+        return self.collector.collect(self.policy, size, seed, group=group, temperature=temperature, keep=keep)
 
     def state_dict(self) -> dict[str, Any]:
         """All that learning needs in order to go on, beyond the policy's weights."""

@@ -44,6 +44,7 @@ class Objective:
         greedy: Rollout | None = None,
     ) -> None:
         self._policy, self._settings, self._rollout, self._greedy = policy, settings, rollout, greedy
+        self._draws = rollout.draws
         self._episodes = episodes = rollout.episodes.trimmed()
         size, self._grpo = settings.micro_batch_size or len(episodes), settings.baseline == "group"
         self._parts = torch.arange(len(episodes), device=episodes.device).split(size)
@@ -67,7 +68,9 @@ class Objective:
         """A loss for each micro-batch. Their sum is the batch's. Each is computed only once it is asked for."""
         settings, count = self._settings, len(self._episodes)
         in_returns = settings.entropy or (self._reference is not None and not self._grpo)
-        if not epoch and (len(self._parts) > 1 or not in_returns):  # A baseline needs every micro-batch's returns.
+        if epoch:
+            self._draws = None
+        elif self._draws or len(self._parts) > 1 or not in_returns:  # A baseline needs every micro-batch's returns.
             self._advantages = self._estimate(self._fixed_log_probs(self._policy) if in_returns else self._old)
         for rows in self._parts:
             log_probs, divisors = self._trained_log_probs(rows), self._divisors[rows]
@@ -139,11 +142,16 @@ class Objective:
     def _log_probs(self, policy: Any, rows: Tensor, other: Rollout | None = None) -> Tensor:
         """A pre-trained model often repeats itself within a group. Equal episodes are computed once."""
         rollout, episodes = (other, other.episodes) if other else (self._rollout, self._episodes)
+        draws = self._draws if policy is self._policy and rollout is self._rollout else None
+        if draws and not torch.is_grad_enabled():
+            return torch.constant_pad_nd(draws.log_probs[rows], (0, episodes.seq_len - self._episodes.seq_len))
         copies: Tensor | slice = slice(None)
         if self._policy.pretrained:
             keys = torch.column_stack([episodes.group_keys(), episodes.ids, episodes.lengths, rollout.actions])
             firsts, copies = distinct_rows(keys[rows])
             rows = rows[firsts]
+        if draws:
+            return draws[rows].with_gradient(policy, episodes[rows], rollout.latent[rows])[copies]
         allowed = rollout.allowed(rows, self._policy.special)
         return policy.log_probs(
             episodes[rows], rollout.latent[rows], rollout.actions[rows], self._settings.temperature, allowed

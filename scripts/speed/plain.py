@@ -111,10 +111,11 @@ class PlainMle:
 
 
 class PlainReinforce:
-    """`Reinforce`'s update: a leave-one-out baseline, a KL penalty, frozen embeddings, fused Adam and clipping."""
+    """`Reinforce`'s update: a leave-one-out baseline, a KL penalty, a frozen output layer, fused Adam and clipping."""
 
     def __init__(self, model: PlainLstm, kl: float) -> None:
         model.embedding.requires_grad_(False)
+        model.bias.requires_grad_(False)
         self.model, self.reference, self.kl = model, deepcopy(model).to(model.device), kl
         self.trained = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = torch.optim.Adam(self.trained, 3e-4, fused=True)

@@ -1,11 +1,11 @@
 """Linear layers that use oneDNN's matrix product on the CPUs where it beats PyTorch's default, MKL."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,7 @@ _MAX_ROWS_TO_PACK, _USES_BEFORE_PACKING = 96, 4
 """Packing a weight into oneDNN's layout makes small batches up to twice as fast, but costs several products."""
 
 _View = tuple[object, ...]
+Value = TypeVar("Value")
 
 
 @dataclass
@@ -32,6 +33,7 @@ class _WeightCache:
     cast: dict[_View, Tensor] = field(default_factory=dict)
     packed: dict[_View, Tensor] = field(default_factory=dict)
     uses: Counter[_View] = field(default_factory=Counter)
+    derived: dict[Hashable, Any] = field(default_factory=dict)
 
 
 _CACHE: ContextVar[_WeightCache | None] = ContextVar("weight_cache", default=None)
@@ -45,6 +47,20 @@ def cached_weights() -> Iterator[None]:
         yield
     finally:
         _CACHE.reset(token)
+
+
+def weights_are_fixed() -> bool:
+    """Whether this is inside `cached_weights`, with no gradient and no graph being recorded."""
+    return not torch.compiler.is_compiling() and not torch.is_grad_enabled() and _CACHE.get() is not None
+
+
+def derived(key: Hashable, compute: Callable[[], Value]) -> Value:
+    """`compute()`, which depends on weights alone. While `weights_are_fixed`, it is called once for each key."""
+    if not weights_are_fixed() or (cache := _CACHE.get()) is None:
+        return compute()
+    if key not in cache.derived:
+        cache.derived[key] = compute()
+    return cache.derived[key]
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

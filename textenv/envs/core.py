@@ -1,8 +1,9 @@
-"""The rules of an episode, written once for a batch of tensors on a device."""
+"""The rules of an episode, written once for a batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,27 +22,35 @@ from textenv.tasks.base import Task
 class Endings:
     """The episodes that a step ended: their rows in the batch, what they generated and what it earned."""
 
-    rows: Tensor
+    rows: np.ndarray
+    arrays: Any
     episodes: Episodes
     scores: Scores
     num_examples: int
 
     def info(self) -> dict[str, Any]:
         """The last step's `info`, with a row for each ending."""
-        ids = self.episodes.example_ids.numpy(force=True)  # type: ignore[union-attr]
+        ids, scores = self.arrays.example_ids, self.scores
         return {
             "example": np.where(ids < self.num_examples, ids, -1),
             "capped": self.episodes.capped.numpy(force=True),
             "text": np.array(self.episodes.texts, dtype=object),
             "length": self.episodes.text_lengths.numpy(force=True),
-            "reward_terms": {name: total.double().numpy(force=True) for name, total in self.scores.terms.items()},
-            "scored": self.scores.scored.numpy(force=True),
-            "token_rewards": self.scores.token_rewards.numpy(force=True),
+            "reward_terms": {name: total.numpy(force=True).astype(float) for name, total in scores.terms.items()},
+            "scored": scores.scored.numpy(force=True),
+            "token_rewards": scores.token_rewards.numpy(force=True),
         }
 
 
 class Core:
-    """B episodes of one task, stepped together. A row that has ended ignores its actions until it is restarted."""
+    """B episodes of one task, stepped together. A row that has ended ignores its actions until it is restarted.
+
+    The running `Episodes` hold NumPy arrays, whose small operations are several times faster than PyTorch's. Rewards
+    get them as tensors on the task's device.
+
+    Attributes:
+        live: (B,) true where an episode is running.
+    """
 
     def __init__(self, task: Task, size: int) -> None:
         self.task, vocabulary = task, task.vocabulary
@@ -50,60 +59,50 @@ class Core:
         special = special_mask(vocabulary)
         self._special, self._ordinary = special.to(task.device), ~special.numpy()
         self._tokens = np.where(self._ordinary, np.arange(len(vocabulary)), vocabulary.eos_id)
+        self._goes_on = ~vocabulary.is_end(np.arange(len(vocabulary)))
         self._allowed: Tensor | None = None
+        self._prompts, examples = _as_arrays(task.prompts), task.prompts.table
         # After the task's examples, the table has a place for each row, to hold one that a reset's options gave.
-        self._examples = task.prompts.table
-        self._table = np.concatenate(
-            [np.empty(0, object) if self._examples is None else self._examples, np.full(size, {})]
-        )
-        self._running = replace(task.blank(size), table=self._table)
+        self._table = np.concatenate([np.empty(0, object) if examples is None else examples, np.full(size, {})])
+        self._running = _as_arrays(replace(task.blank(size), table=self._table))
         self._first_posed = len(self._table) - size
-        self._size = size
-        self.live = torch.zeros(size, dtype=torch.bool, device=task.device)
+        self._size, self.live = size, np.zeros(size, dtype=bool)
         for plugin in task.reward.plugins:
             plugin.prepare(vocabulary, task.device)  # So that a plug-in that refuses this env does so at once.
             plugin.check(task.prompts)
         with torch.no_grad():
-            self._rewards = StepRewards(task.reward, self._running)
+            self._rewards = StepRewards(task.reward, self.episodes())
 
-    def restart(self, rows: np.ndarray, fresh: Episodes) -> None:
-        """Begin the `fresh` episodes in `rows`."""
-        index = torch.as_tensor(rows, device=self.task.device)
-        if fresh.table is not self._examples:
-            self._table[self._first_posed + rows] = fresh.examples
-            fresh = replace(fresh, example_ids=self._first_posed + index, table=self._table)
-        for running, new in zip(self._running.tensors, fresh.tensors, strict=True):
-            running.index_copy_(0, index, new)
-        self.live = self.live.index_fill(0, index, True)
-        if self._rewards.dense:
-            self._rewards.restart(index, self.episodes())
-        self._allowed = None
+    def restart(self, rows: np.ndarray, choices: Any) -> None:
+        """Begin these of the task's prompts in `rows`: one number for all, or one each."""
+        self._begin(rows, [column[choices] for column in self._prompts.tensors])
 
-    @torch.no_grad()
-    def step(self, actions: object) -> tuple[Tensor, Endings | None]:
+    def pose(self, rows: np.ndarray, fresh: Episodes) -> None:
+        """Begin the `fresh` episodes, which are not among the task's prompts, in `rows`."""
+        self._table[self._first_posed + rows] = fresh.examples
+        self._begin(rows, replace(_as_arrays(fresh), example_ids=self._first_posed + rows).tensors)
+
+    def step(self, actions: object) -> tuple[np.ndarray, Endings | None]:
         """Write one token in each live row. Returns the (B,) rewards, and the episodes that have now ended."""
-        running, live, width = self._running, self.live, self.task.max_length
-        chosen, columns = self._checked(actions), running.lengths.clamp(max=width - 1).unsqueeze(1)
+        running, chosen, (rows,) = self._running, self._checked(actions), self.live.nonzero()
         if self.task.reward.constraints:
             chosen, self._allowed = self._within_constraints(chosen), None
-        tokens = torch.where(live.unsqueeze(1), chosen.unsqueeze(1), running.ids.gather(1, columns))
-        running.ids.scatter_(1, columns, tokens)
-        running.lengths.add_(live)
-        if running.stop and running.limits is not None:
-            running.limits.copy_(running.cut_at_stop(running.last & live[:, None]).limits)  # type: ignore[arg-type]
-        has_room = running.lengths < (width if running.limits is None else running.limits)
-        self.live = live & has_room & ~self.task.vocabulary.is_end(chosen)
-        if self._rewards.dense:
-            rewards = torch.where(self.live, self._rewards.pay(Chunk(self.episodes(), tokens, columns)), 0.0)
-        else:
-            rewards = torch.zeros_like(live, dtype=torch.float32)
-        if self.live.equal(live):
+        tokens, columns = chosen[rows], running.lengths[rows]
+        running.ids[rows, columns] = tokens
+        running.lengths[rows] = lengths = columns + 1
+        if running.stop:
+            new = np.zeros_like(running.ids, dtype=bool)
+            new[rows, columns] = True
+            running.limits[running.stop.find(running.ids, running.prompt_lengths, new) > 0] = 0
+        limits = self.task.max_length if running.limits is None else running.limits[rows]
+        self.live[rows] = going = (lengths < limits) & self._goes_on[tokens]
+        rewards = self._paid_at_once() if self._rewards.dense else np.zeros(self._size)
+        if np.count_nonzero(going) == len(going):
             return rewards, None
-        rows = torch.nonzero(live ^ self.live)[:, 0]
-        finished = running[rows]
-        scores = self._rewards.settle(rows, finished)
-        rewards.index_copy_(0, rows, scores.step_rewards.gather(1, columns.index_select(0, rows)).squeeze(1))
-        return rewards, Endings(rows, finished, scores, self._first_posed)
+        endings = self._settled(rows[ended := ~going])
+        paid = endings.scores.step_rewards.numpy(force=True)
+        rewards[endings.rows] = paid[np.arange(len(paid)), columns[ended]]
+        return rewards, endings
 
     def action_masks(self) -> np.ndarray:
         """(B, V) false at the special ids, and at the tokens that a constraint forbids next. It is read-only."""
@@ -112,44 +111,67 @@ class Core:
 
     def episodes(self) -> Episodes:
         """A view of the running episodes, good until the next step or restart."""
-        return self._running.map(lambda tensor: tensor)
+        return self._running.map(self._tensor)
 
     def snapshot(self) -> Episodes:
         """A copy of them, which later steps and restarts leave alone."""
-        return self._running.map(torch.clone).with_examples(self._running.examples)
+        episodes = self.episodes()
+        return episodes.map(torch.clone).with_examples(episodes.examples)
 
     def observations(self) -> Any:
         """A row for each episode, in new arrays."""
-        return arrays(self._running)
+        return self._running.observations(np.ndarray.copy)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.task.device)
+
+    def _begin(self, rows: np.ndarray, fresh: Sequence[Any]) -> None:
+        for running, new in zip(self._running.tensors, fresh, strict=True):
+            running[rows] = new
+        self.live[rows], self._allowed = True, None
+        if self._rewards.dense:
+            self._rewards.restart(self._tensor(rows), self.episodes())
+
+    @torch.no_grad()
+    def _paid_at_once(self) -> np.ndarray:
+        """(B,) what each row's newest token earns before its episode ends."""
+        episodes, columns = self.episodes(), self._tensor((self._running.lengths[:, None] - 1).clip(min=0))
+        paid = self._rewards.pay(Chunk(episodes, episodes.ids.gather(1, columns), columns))
+        return np.where(self.live, paid.numpy(force=True).astype(float), 0)
+
+    @torch.no_grad()
+    def _settled(self, rows: np.ndarray) -> Endings:
+        arrays = self._running.map(lambda column: column.take(rows, 0))
+        finished = arrays.map(self._tensor)
+        return Endings(rows, arrays, finished, self._rewards.settle(self._tensor(rows), finished), self._first_posed)
 
     @torch.no_grad()
     def _allowed_next(self) -> Tensor:
         if self._allowed is None:
             states = self._rewards.states
-            allowed = states.allowed(self._special).where(self.live[:, None], ~self._special)
+            allowed = states.allowed(self._special).where(self._tensor(self.live)[:, None], ~self._special)
             states.check(~allowed.any(1), self.episodes())
             self._allowed = allowed
         return self._allowed
 
-    def _within_constraints(self, chosen: Tensor) -> Tensor:
+    def _within_constraints(self, chosen: np.ndarray) -> np.ndarray:
         """A forbidden token is taken as the end token or, if that is forbidden too, as the first that is allowed."""
-        allowed, eos_id = self._allowed_next(), self.task.vocabulary.eos_id
+        allowed, eos_id, tokens = self._allowed_next(), self.task.vocabulary.eos_id, self._tensor(chosen)
         fallback = allowed.max(1).indices.masked_fill(allowed[:, eos_id], eos_id)
-        return chosen.where(allowed.gather(1, chosen[:, None])[:, 0], fallback)
+        return tokens.where(allowed.gather(1, tokens[:, None])[:, 0], fallback).numpy(force=True)
 
-    def _checked(self, actions: object) -> Tensor:
+    def _checked(self, actions: object) -> np.ndarray:
         """The tokens that `actions` stand for."""
         ids = actions.numpy(force=True) if isinstance(actions, Tensor) else np.asarray(actions)
         size, last = self._size, len(self._tokens) - 1
         # As unsigned numbers, negative ones are too large.
-        if ids.size != size or ids.dtype.kind not in "iu" or ids.astype(np.uint64).max() > last:
+        if ids.size != size or ids.dtype.kind not in "iu" or np.count_nonzero(ids.astype(np.uint64) > last):
             raise InputError(f"A step takes {size} whole number(s) from 0 to {last}, not {actions!r}.")
-        return torch.from_numpy(self._tokens[ids.reshape(size)]).to(self.task.device)
+        return self._tokens[ids.reshape(size)]
 
 
-def arrays(episodes: Episodes) -> Any:
-    """The observations of `episodes`, in NumPy."""
-    return episodes.observations(lambda tensor: tensor.numpy(force=True).copy())
+def _as_arrays(episodes: Episodes) -> Any:
+    return episodes.map(cast(Any, partial(Tensor.numpy, force=True)))
 
 
 def observation_row(observations: Any, row: int | None) -> Any:

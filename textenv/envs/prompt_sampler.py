@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from textenv.episodes import Episodes
 from textenv.tasks.base import Task
 
 _AHEAD = 64
@@ -20,12 +19,12 @@ class PromptSampler:
         if self._rngs:
             self._rngs[row], self._used[row] = np.random.default_rng(seed), _AHEAD
 
-    def starts(self, rows: np.ndarray) -> Episodes:
-        """The next episode of each env in `rows`."""
+    def choices(self, rows: np.ndarray) -> np.ndarray | int:
+        """The number of the next prompt of each env in `rows`, or of all."""
         if not self._rngs:
-            return self._task.starts(np.zeros_like(rows))
+            return 0
         for row in rows[self._used[rows] == _AHEAD].tolist():
             self._choices[row], self._used[row] = self._task.sample_starts(self._rngs[row], _AHEAD), 0
         used = self._used[rows]
         self._used[rows] = used + 1
-        return self._task.starts(self._choices[rows, used])
+        return self._choices[rows, used]

@@ -32,12 +32,13 @@ class TextEnv(gymnasium.Env[Any, np.int64]):
         super().reset(seed=seed)
         task = self.task
         if (fresh := task.posed(options, 1) if options else None) is None:
-            fresh = task.starts([task.sample_starts(self.np_random)]) if task.random_start else task.prompts
-        self._core.restart(_ONLY_ROW, fresh)
+            self._core.restart(_ONLY_ROW, task.sample_starts(self.np_random) if task.random_start else 0)
+        else:
+            self._core.pose(_ONLY_ROW, fresh)
         return observation_row(self._core.observations(), 0), {}
 
     def step(self, action: np.int64 | int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if not self._core.live:
+        if not self._core.live[0]:
             raise ResetNeeded("No episode is running: call reset().")
         rewards, endings = self._core.step(action)
         if self.render_mode == "human":

@@ -9,7 +9,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from textenv.envs.core import Core, arrays, observation_row
+from textenv.envs.core import Core, observation_row
 from textenv.envs.prompt_sampler import PromptSampler
 from textenv.envs.rendering import checked_render_mode, render
 from textenv.envs.single import TextEnv
@@ -60,36 +60,38 @@ class TextVectorEnv(VectorEnv):
         rows, fresh = np.flatnonzero(mask), self.task.posed(options, self.num_envs)
         if seed is not None:
             self._seed(seed, rows)
-        self._core.restart(rows, self._sampler.starts(rows) if fresh is None else fresh[torch.from_numpy(rows)])
+        if fresh is None:
+            self._core.restart(rows, self._sampler.choices(rows))
+        else:
+            self._core.pose(rows, fresh[torch.from_numpy(rows)])
         self._started = True
         return self._core.episodes().observations() if self.tensors else self._core.observations(), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         core = self._core
-        waiting = (~core.live.numpy(force=True)).nonzero()[0]
+        waiting = (~core.live).nonzero()[0]
         if not self._started or (len(waiting) and self.autoreset_mode is not AutoresetMode.NEXT_STEP):
             raise ResetNeeded(f"No episode is running in envs {waiting}: call reset().")
         rewards, endings = core.step(actions)
         terminated, info = np.zeros(self.num_envs, dtype=bool), {}
         if endings:
-            terminated[endings.rows.numpy(force=True)] = True
-            info = _spread(endings.info(), terminated)
+            terminated[endings.rows] = True
+            info = _spread(endings.info(), terminated, endings.rows)
             if self.autoreset_mode is AutoresetMode.SAME_STEP:
-                waiting = np.flatnonzero(terminated)
-                last = arrays(endings.episodes)
+                waiting, last = endings.rows, endings.arrays.observations(np.ndarray.copy)
                 final = np.fromiter((observation_row(last, row) for row in range(len(waiting))), dtype=object)
-                info = _spread({"final_obs": final}, terminated) | {
+                info = _spread({"final_obs": final}, terminated, waiting) | {
                     "final_info": info,
                     "_final_info": terminated.copy(),
                 }
         if self.render_mode == "human":
             self.render()
         if len(waiting):
-            core.restart(waiting, self._sampler.starts(waiting))
+            core.restart(waiting, self._sampler.choices(waiting))
         if self.tensors:
-            ended = torch.as_tensor(terminated, device=rewards.device)
-            return core.episodes().observations(), rewards, ended, torch.zeros_like(ended), info
-        return core.observations(), rewards.double().numpy(force=True), terminated, np.zeros_like(terminated), info
+            paid, ended = (torch.as_tensor(x, device=self.task.device) for x in (rewards.astype("f"), terminated))
+            return core.episodes().observations(), paid, ended, torch.zeros_like(ended), info
+        return core.observations(), rewards, terminated, np.zeros(self.num_envs, dtype=bool), info
 
     def episodes(self) -> Episodes:
         """A copy of what is running, with the examples that it came from."""
@@ -112,13 +114,12 @@ class TextVectorEnv(VectorEnv):
                 self._sampler.seed(row, own)
 
 
-def _spread(info: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
-    """Lay out `info`, which has a row for each true entry of `mask`, as Gymnasium's vector envs do."""
+def _spread(info: dict[str, Any], mask: np.ndarray, places: np.ndarray) -> dict[str, Any]:
+    """Lay out `info`, which has a row for each of the `places` where `mask` is true, as Gymnasium does."""
     spread: dict[str, Any] = {}
-    (places,) = mask.nonzero()
     for key, rows in info.items():
         if isinstance(rows, dict):
-            spread[key] = _spread(rows, mask)
+            spread[key] = _spread(rows, mask, places)
         else:
             spread[key] = (np.empty if rows.dtype == object else np.zeros)((len(mask), *rows.shape[1:]), rows.dtype)
             spread[key][places] = rows

@@ -1,10 +1,12 @@
 """Building blocks that the networks share."""
 
+from collections.abc import Callable
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from textenv.backend.linear import derived, linear, weights_are_fixed
 from textenv.backend.precision import emulates_bfloat16
 from textenv.states import State
 
@@ -34,6 +36,27 @@ class Recurrence(nn.Module):
             return self._in_float32(inputs, state)
         outputs, (hidden, cell) = self.lstm(inputs, tuple(part[None].contiguous() for part in state))
         return outputs, (hidden[0], cell[0])
+
+    def read_tokens(
+        self, ids: Tensor, embed: Callable[[Tensor], Tensor], size: int, state: State
+    ) -> tuple[Tensor, State]:
+        """`forward` on `embed(ids)`, which must depend on the id alone, for (B, L) ids below `size`.
+
+        Half of an LSTM's arithmetic is on its input. While a CPU decodes, that is done once for each distinct token.
+        """
+        decoding = ids.shape[0] > _ROWS_FOR_CELL and ids.shape[1] == 1 and ids.is_cpu and weights_are_fixed()
+        if not decoding or torch.is_autocast_enabled("cpu"):
+            return self(embed(ids), state)
+        (for_input, for_hidden, *biases), tokens = self.lstm.all_weights[0], ids[:, 0]
+        table, known = derived(self, lambda: (torch.empty(size, len(for_input)), torch.zeros(size, dtype=torch.bool)))
+        if len(new := tokens[~known[tokens]].unique()):
+            table[new], known[new] = linear(embed(new), for_input, biases[0] + biases[1]), True
+        gates = linear(state[0].float(), for_hidden, None).add_(table.index_select(0, tokens))
+        candidate = gates.chunk(4, dim=1)[2].tanh()
+        input_gate, forget_gate, _, output_gate = gates.sigmoid_().chunk(4, dim=1)
+        cell = candidate.mul_(input_gate).addcmul_(forget_gate, state[1])
+        hidden = cell.tanh().mul_(output_gate)
+        return hidden[:, None], (hidden, cell)
 
     def _in_float32(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
         with torch.autocast(inputs.device.type, enabled=False):

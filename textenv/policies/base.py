@@ -147,6 +147,10 @@ class Policy(nn.Module, ABC):
         """Whether `logits` has no weight that is being trained."""
         return False
 
+    def frozen_head(self) -> Tensor | None:
+        """The (V, hidden_size) weight of `logits`, if that is a linear map and `head_is_frozen`."""
+        return None
+
     @property
     def window(self) -> int:
         """The longest episode that it can write."""

@@ -11,6 +11,7 @@ from textenv.backend.linear import cached_weights
 from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.policies import Policy
+from textenv.policies.draws import Recorder
 from textenv.policies.sampling import draw
 from textenv.states import State, take_rows
 
@@ -90,11 +91,13 @@ def decode(
     top_p: float = 1.0,
     constraint: Constraint | None = None,
     chooser: Callable[[int, Tensor, Tensor], Tensor] | None = None,
+    recorder: Recorder | None = None,
 ) -> Episodes:
     """Continue each row of `start` until its end token, its last column or `steps` tokens (equations 2, 3 and 6).
 
     `hidden` and `state` are what `policy.prefill` gives for `start`. Finished rows leave the batch. A `chooser`
     takes the sampler's place: it gets the step, the rows that are left and their `hidden`, and gives their tokens.
+    A `recorder` keeps the sampler's work.
     """
     vocabulary = policy.vocabulary
     written = start.ids.new_full((len(start), start.seq_len if steps is None else steps), vocabulary.eos_id)
@@ -112,10 +115,12 @@ def decode(
             reserved += more
         if step:
             hidden, state = _step(policy, tokens, state)
+        if recorder:
+            recorder.begin_step(rows)
         if chooser:
             tokens = chooser(step, rows, hidden)
         else:
-            tokens = choose(policy, hidden, temperature, rng, top_p=top_p, allowed=allowed)[:, 0]
+            tokens = choose(policy, hidden, temperature, rng, top_p=top_p, allowed=allowed, recorder=recorder)[:, 0]
         if constraint is not None:
             tokens = tokens.masked_fill(dead_ends, vocabulary.eos_id)
         written[:, step].index_copy_(0, rows, tokens)
@@ -154,9 +159,11 @@ def choose(
     count: int = 1,
     top_p: float = 1.0,
     allowed: Tensor | None = None,
+    recorder: Recorder | None = None,
 ) -> Tensor:
     """(B, hidden_size) → (B, count) tokens, among those that the (B, V) mask `allowed` has."""
     if hidden.shape[0] <= policy.rows_per_projection:
-        return draw(policy.masked_logits(hidden, allowed), temperature, rng, count, top_p, as_graph=policy.replays)
+        logits, keep = policy.masked_logits(hidden, allowed), recorder.add if recorder else None
+        return draw(logits, temperature, rng, count, top_p, as_graph=policy.replays, keep=keep)
     parts = policy.projections(hidden, allowed)
-    return torch.cat([choose(policy, part, temperature, rng, count, top_p, mask) for part, mask in parts])
+    return torch.cat([choose(policy, part, temperature, rng, count, top_p, mask, recorder) for part, mask in parts])

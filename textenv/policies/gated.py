@@ -80,6 +80,9 @@ class GatedPolicy(Policy):
     def head_is_frozen(self) -> bool:
         return self.decoder.head_is_frozen
 
+    def frozen_head(self) -> Tensor | None:
+        return self.decoder.frozen_head()
+
     @property
     def window(self) -> int:
         return self.decoder.window

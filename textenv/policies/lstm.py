@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from textenv.backend.linear import Linear, linear
+from textenv.backend.linear import Linear, derived, linear
 from textenv.networks.layers import Recurrence, SentenceDropout
 from textenv.policies.base import Policy
 from textenv.states import State
@@ -28,12 +28,23 @@ class LstmPolicy(Policy):
         return zeros, zeros
 
     def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
-        outputs, state = self.decoder(self.dropout(self.embed(ids)), state)
-        return self.output(self.dropout(outputs)), state
+        if self.training:
+            outputs, state = self.decoder(self.dropout(self.embed(ids)), state)
+            return self.output(self.dropout(outputs)), state
+        outputs, state = self.decoder.read_tokens(ids, self.embed, self.special.shape[0], state)
+        return self.output(outputs), state
 
     def freeze_for_rl(self) -> None:
-        """Freeze the tied embeddings, or Adam's rescaled steps drive unsampled words' probabilities to zero."""
+        """Freeze the output layer, or Adam's rescaled steps drive unsampled words' probabilities to zero."""
         self.embedding.requires_grad_(False)
+        self.bias.requires_grad_(False)
+
+    @property
+    def head_is_frozen(self) -> bool:
+        return not (self.embedding.weight.requires_grad or self.bias.requires_grad)
+
+    def frozen_head(self) -> Tensor | None:
+        return self.embedding.weight if self.head_is_frozen else None
 
     def embed(self, ids: Tensor) -> Tensor:
         """Embed tokens (the paper's e(y)), scaled up because the tied output weights are too small as LSTM inputs.
@@ -43,4 +54,5 @@ class LstmPolicy(Policy):
         return 4 * (ids @ self.embedding.weight if ids.is_floating_point() else self.embedding(ids))
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return linear(hidden, self.embedding.weight, self.bias.masked_fill(self.special, -torch.inf))
+        weight, bias = derived(self, lambda: (self.embedding.weight, self.bias.masked_fill(self.special, -torch.inf)))
+        return linear(hidden, weight, bias)

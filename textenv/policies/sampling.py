@@ -1,6 +1,7 @@
 """Sampling tokens from logits."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -19,23 +20,37 @@ def draw(
     top_p: float = 1.0,
     *,
     as_graph: bool = False,
+    keep: Callable[[Tensor, Tensor], None] | None = None,
 ) -> Tensor:
-    """(B, V) → (B, count): tokens from each row's softmax, with replacement. Temperature 0 takes the likeliest."""
+    """(B, V) → (B, count): tokens from each row's softmax, with replacement. Temperature 0 takes the likeliest.
+
+    At any other temperature, `keep` is handed the probabilities and the tokens.
+    """
     if not 0 <= temperature < math.inf:
         raise InputError(f"The temperature is 0 or more, not {temperature}.")
     if temperature < 1e-6:
         return logits.argmax(-1, keepdim=True).expand(-1, count)
     arguments = logits, temperature, uniforms(generator, logits.device, logits.shape[0], count), top_p
-    return replay(_sample, *arguments) if as_graph else _sample(*arguments)
+    return replay(_sample, *arguments) if as_graph and not keep else _sample(*arguments, keep)
 
 
-def _sample(logits: Tensor, temperature: float, uniform: Tensor, top_p: float) -> Tensor:
+def _sample(
+    logits: Tensor,
+    temperature: float,
+    uniform: Tensor,
+    top_p: float,
+    keep: Callable[[Tensor, Tensor], None] | None = None,
+) -> Tensor:
+    probabilities = (logits if temperature == 1 else logits.float() / temperature).softmax(-1, dtype=torch.float32)
+    tokens = _pick(probabilities if top_p == 1 else nucleus(probabilities, top_p), uniform)
+    if keep:
+        keep(probabilities, tokens)
+    return tokens
+
+
+def _pick(probabilities: Tensor, uniform: Tensor) -> Tensor:
     """Pick one of √V blocks, then a token in it. That takes two random numbers, where `torch.multinomial` takes V."""
-    logits = logits.float()
-    probabilities = (logits if temperature == 1 else logits / temperature).softmax(-1)
-    if top_p != 1:
-        probabilities = nucleus(probabilities, top_p)
-    (rows, count, _), size = uniform.shape, logits.shape[1]
+    (rows, count, _), size = uniform.shape, probabilities.shape[1]
     if rows * count * size <= _MOST_IN_ONE_LEVEL:
         return invert_cdf(probabilities[:, None], uniform[..., :1])
     block = 16 * math.ceil(math.sqrt(size) / 16)
@@ -43,7 +58,7 @@ def _sample(logits: Tensor, temperature: float, uniform: Tensor, top_p: float) -
     masses = probabilities[:, :whole].unflatten(1, (whole // block, block)).sum(-1)
     masses = torch.cat([masses, probabilities[:, whole:].sum(-1, keepdim=True)], dim=1)
     first = invert_cdf(masses[:, None], uniform[..., :1]) * block
-    candidates = first[..., None] + torch.arange(block, device=logits.device)
+    candidates = first[..., None] + torch.arange(block, device=first.device)
     weights = probabilities.gather(1, candidates.clamp(max=size - 1).flatten(1)).view_as(candidates)
     return first + invert_cdf(weights * (candidates < size), uniform[..., 1:])
 

@@ -144,6 +144,9 @@ class TransformerPolicy(Policy):
     def head_is_frozen(self) -> bool:
         return not any(weight.requires_grad for weight in self.network.get_output_embeddings().parameters())
 
+    def frozen_head(self) -> Tensor | None:
+        return self._head_weight() if self.head_is_frozen and not self._own_head else None
+
     def train(self, mode: bool = True) -> Self:
         """Fine-tuning is too short to gain from dropout, which on a CPU would double its cost."""
         return super().train(mode and not self.pretrained)
@@ -183,9 +186,12 @@ class TransformerPolicy(Policy):
                 return heads.own_head(network, hidden.flatten(0, -2))[:, :size].view(*hidden.shape[:-1], size) + mask
             biases = [head.bias, getattr(network, "final_logits_bias", None)]
             bias = sum((each.flatten()[:size] for each in biases if each is not None), mask)
-            centred = self.pretrained and self.precision == "bfloat16"
-            weight = self._centred_head(head.weight) if centred else head.weight
-            return linear(hidden, weight[:size] if size < len(weight) else weight, bias)
+            return linear(hidden, self._head_weight(), bias)
+
+    def _head_weight(self) -> Tensor:
+        weight, size = self.network.get_output_embeddings().weight, len(self.special)
+        weight = self._centred_head(weight) if self.pretrained and self.precision == "bfloat16" else weight
+        return weight[:size] if size < len(weight) else weight
 
     def _centred_head(self, weight: Tensor) -> Tensor:
         """Less its mean row, which changes no probability. GPT-2's logits are near −100, where bfloat16 is coarse."""

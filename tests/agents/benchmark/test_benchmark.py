@@ -12,6 +12,7 @@ import torch
 from textenv.agents.benchmark import Benchmark, Trial, summarize, write_results
 from textenv.agents.benchmark.contestants import CONTESTANTS, Entry
 from textenv.agents.benchmark.evaluation import evaluate_agent
+from textenv.agents.benchmark.results import findings
 from textenv.agents.benchmark.tables import latex, markdown
 from textenv.errors import InputError
 from textenv.policies import LstmPolicy
@@ -219,3 +220,25 @@ def test_a_lead_is_claimed_only_outside_the_intervals_and_over_an_agent_that_lea
     monkeypatch.setattr(Benchmark, "trials", lambda self, notify: trials)
     assert main(["benchmark", "--out", str(tmp_path)]) == 0
     assert ("reinforce passed ppo's" in capsys.readouterr().out) == claimed
+
+
+def test_agents_are_compared_at_the_highest_kl_that_both_reached():
+    curves = {"pretrained": [(0, 0.0)], "reinforce": [(1, 2.0), (2, 3.0)], "ppo": [(4, 2.0), (8, 5.0)]}
+    trials = [
+        Trial(
+            agent,
+            "r",
+            seed,
+            0.1,
+            False,
+            [{"tokens": kl, "seconds": kl, "kl": kl, "return": value + seed / 100} for kl, value in points],
+        )
+        for (agent, points), seed in product(curves.items(), (-1, 0, 1))
+    ]
+    expected = "At a KL of 2.00, which both reached, reinforce had 3.000 ± 0.025 and ppo 1.000 ± 0.025."
+    assert expected in findings(summarize(trials))
+
+
+def test_the_default_reinforce_keeps_its_rate_while_others_are_tuned(small):
+    trials = replace(small, agents="reinforce-default", learning_rates=(0.1, 0.2)).trials()
+    assert {(trial.learning_rate, trial.tuning) for trial in trials} == {(3e-4, False)}

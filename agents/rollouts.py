@@ -102,7 +102,8 @@ class Collector:
         head = policy.frozen_head() if keep and not policy.replays else None
         recorder = None if head is None else Recorder(policy, head, temperature)
         start, episodes, latent = self.sample(policy, size, seed, group, temperature, recorder)
-        return replace(self._scored(start, episodes, episodes.ids, latent), draws=recorder and recorder.draws(episodes))
+        draws = recorder.draws(episodes) if recorder else None
+        return replace(self._scored(start, episodes, episodes.ids, latent), draws=draws)
 
     @torch.no_grad()
     def sample(

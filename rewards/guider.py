@@ -29,7 +29,7 @@ class GuiderMatching(Learned, DenseReward):
     network: Guider
     _goal: Goal | None
 
-    def __init__(self, run: RunLike | Policy, *, centred: bool = True, discount: float = 0.25) -> None:
+    def __init__(self, run: RunLike | Policy, *, centred: bool = True, discount: float = 1.0) -> None:
         saved = run_of(run)
         if saved and saved.has("guider"):
             guider, self._goal = saved.guider(), None

@@ -32,4 +32,4 @@ class Length(TerminalReward):
 
     def evaluate(self, episodes: Episodes) -> Tensor:
         ratio = (episodes.text_lengths - episodes.prompt_lengths) / (self.target or self._means[episodes.vocabulary])
-        return ratio.minimum(1 / ratio)
+        return ratio.minimum(ratio.reciprocal())

@@ -105,9 +105,9 @@ def findings(rows: Sequence[Row]) -> Iterator[str]:
             yield f"{row.agent} passed {other.agent}'s final return by {shares}{kl}."
     first, *others = [row for row in learners if row.final.get("kl", 0) > 0] or [untrained]
     for other in others:
-        kl = min(first.final["kl"], other.final["kl"])
-        ours, theirs = ("{:.3f} ± {:.3f}".format(*row.at_kl(kl, untrained)) for row in (first, other))
-        yield f"At a KL of {kl:.2f}, which both reached, {first.agent} had {ours} and {other.agent} {theirs}."
+        common = min(first.final["kl"], other.final["kl"])
+        ours, theirs = ("{:.3f} ± {:.3f}".format(*row.at_kl(common, untrained)) for row in (first, other))
+        yield f"At a KL of {common:.2f}, which both reached, {first.agent} had {ours} and {other.agent} {theirs}."
     for row in rows:
         if row.rates_tried and row.learning_rate in (min(row.rates_tried), max(row.rates_tried)):
             yield f"{row.agent}'s best learning rate, {row.learning_rate:g}, is at an edge of those tried. Add more."

@@ -114,7 +114,7 @@ class GenerateSettings(PolicySettings):
 PRESETS = {
     "stable": GenerateSettings(),
     "paper": GenerateSettings(
-        reward="guider(centred=False) * discriminator(probability=True)",
+        reward="guider(centred=False, discount=0.25) * discriminator(probability=True)",
         word_vectors=NONE,
         rl=replace(GenerateSettings().rl, baseline="none", normalize=False, kl=0.0, mle=0.0),
     ),

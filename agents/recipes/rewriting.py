@@ -52,11 +52,20 @@ class RewritingSettings(PolicySettings):
 class RewritingRecipe(Recipe):
     """A `Recipe` that builds a rewriting policy for `goal`, and turns examples into its episodes.
 
+    `lstm` is the class of the two LSTM models.
+
     Attributes:
         offline: Whether the defaults must do without downloads, as they do on the built-in grammar.
     """
 
-    def __init__(self, training: Training, settings: RewritingSettings, corpus: Corpus[Example], goal: Goal) -> None:
+    def __init__(
+        self,
+        training: Training,
+        settings: RewritingSettings,
+        corpus: Corpus[Example],
+        goal: Goal,
+        lstm: type[GuidedRewriter] = GuidedRewriter,
+    ) -> None:
         self.goal, self.offline = goal, corpus.source == GRAMMAR
         model = settings.model or (TRANSFORMER if self.offline else PRETRAINED_MODEL)
         training.announce(f"Preparing the model {model} and its vocabulary")
@@ -76,7 +85,7 @@ class RewritingRecipe(Recipe):
         with seeded(settings.seed, "weights"):
             if model == TRANSFORMER:
                 policy = Seq2SeqPolicy.from_scratch(vocabulary, goal, length, settings.width)
-            policy = policy or GuidedRewriter(vocabulary, goal, settings.width, guided=model == GUIDED_LSTM)
+            policy = policy or lstm(vocabulary, goal, settings.width, guided=model == GUIDED_LSTM)
         super().__init__(training, settings, corpus, policy, length)
         self._mle = settings.mle
         policy.check_episodes(self.requests([]))

@@ -25,7 +25,7 @@ from textenv.episodes import Episodes
 from textenv.errors import require
 from textenv.metrics.intervals import Metrics
 from textenv.networks import SentenceClassifier
-from textenv.policies import GuidedRewriter
+from textenv.policies import GuidedRewriter, StyleRewriter
 from textenv.runs import Run
 from textenv.tasks import TransferTask
 from textenv.tasks.pairs import in_other_styles
@@ -59,7 +59,7 @@ class TransferSettings(RewritingSettings):
 TRANSFER_PRESETS = {
     "stable": TransferSettings(),
     "paper": TransferSettings(
-        model=GUIDED_LSTM, width=256, mle=MleSettings(steps=2000), soft_argmax_steps=600, rl_steps=0
+        model=GUIDED_LSTM, width=256, mle=MleSettings(steps=1200), soft_argmax_steps=600, rl_steps=0
     ),
 }
 """`paper` is section 4 as printed: the guided LSTM, the entropy regulariser and soft-argmax, with no REINFORCE."""
@@ -74,7 +74,7 @@ def train_transfer(
     with Training(out, **keywords) as training:
         corpus = with_validation(load_styles(data))
         goal = Styles(style_names(corpus.train))
-        recipe = RewritingRecipe(training, settings, corpus, goal)
+        recipe = RewritingRecipe(training, settings, corpus, goal, _lstm_class(training.resumed, settings))
         train = _balanced(recipe.fitting(corpus.train, warn=True), goal.names, settings.seed)
         validation = spread(recipe.fitting(corpus.validation), _VALIDATION_SENTENCES)
         if not validation:
@@ -106,6 +106,17 @@ def train_transfer(
             recipe.reinforce(recipe.requests(spread(asked, VALIDATION_REWRITES)))
         recipe.run.save("policy", recipe.policy)
         return recipe.run
+
+
+def _lstm_class(resumed: Run | None, settings: TransferSettings) -> type[GuidedRewriter]:
+    """Before format 4, the paper's form had a `GuidedRewriter`, which the adversarial phase cannot train."""
+    if not settings.soft_argmax_steps:
+        return GuidedRewriter
+    if not resumed or resumed.record["format"] >= 4:
+        return StyleRewriter
+    finished = "adversarial" in resumed.state().get("finished", ())
+    require(finished, f"{resumed.path} stopped before the end of an earlier method's soft-argmax. Train a new run.")
+    return GuidedRewriter
 
 
 def _balanced(examples: Sequence[Example], names: Sequence[str], seed: int) -> list[Example]:
@@ -153,9 +164,9 @@ def _train_classifier(
 
 def _train_adversarially(recipe: RewritingRecipe, settings: TransferSettings, train: Sequence[Example]) -> None:
     policy, steps = recipe.policy, settings.soft_argmax_steps
-    assert isinstance(policy, GuidedRewriter)
+    assert isinstance(policy, StyleRewriter)
     classifier, real = recipe.run.classifier().to(policy.device), recipe.demonstrations(_as_own_sources(train))
     trainer = SoftArgmaxTrainer(policy, classifier, real, steps, settings.seed)
-    parts: dict[str, Any] = {"policy": policy, "optimizer": trainer.optimizer, "code": trainer.code_classifier}
+    parts: dict[str, Any] = {"policy": policy, "optimizer": trainer.optimizer}
     recipe.phases.run("adversarial", steps, trainer.update, parts)
     policy.calibrate(real, real[:_VALIDATION_SENTENCES])

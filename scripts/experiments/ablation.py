@@ -16,7 +16,7 @@ from textenv.metrics.pretrained import LANGUAGE_MODEL, Surprisal, perplexity_of
 from textenv.runs import Run
 from textenv.tasks.evaluation.generation import Evaluator, at_self_bleu
 
-_REWARDS = {"guider": "guider", "undiscounted": "guider(discount=1)", "discriminator": "discriminator"}
+_REWARDS = {"guider": "guider", "discounted": "guider(discount=0.25) + discriminator", "discriminator": "discriminator"}
 _COLUMNS = ("minutes", "temperature", "perplexity", "bleu_4", "copies", "near_copies", "length")
 _PROBE_STEPS = 200
 
@@ -65,7 +65,8 @@ def _trained(row: str, run: Run, folder: Path) -> Run:
         if not folder.exists():
             copy = Run(shutil.copytree(run.path, folder))
             copy.amend(settings=asdict(settings))
-            copy.save_state({"finished": run.state()["finished"]})
+            finished = [phase for phase in run.state()["finished"] if phase != "discriminator"]  # RL trained it on.
+            copy.save_state({"finished": finished})
     elif row in ("mle", "vectors"):
         settings = replace(settings, guider=False, features="none", discriminator_steps=1, rl_steps=0)
     else:

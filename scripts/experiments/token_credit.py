@@ -31,7 +31,8 @@ from textenv.rewards import Reward, Teacher, TerminalReward, per_token
 from textenv.runs import Run, is_run
 
 TOKENS, BATCH_SIZE, EVALUATION_TEXTS, TUNING_SEED = 48, 16, 1024, 1000
-RATES = (3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
+RATES = (1e-4, 2e-4, 3e-4, 5e-4, 1e-3, 1.5e-3, 2e-3, 3e-3, 5e-3)
+FIRST_SEED = 3
 KL_WEIGHTS = {"Teacher": 0.0, "Easy words": 0.2}
 AT_END, PER_TOKEN = "The total at the end", "Credit for each token"
 DISCOUNTS = {AT_END: (None,), PER_TOKEN: (0.0, 0.5, 0.8, 0.95, 1.0)}
@@ -147,8 +148,8 @@ def compare(out: Path, /, updates: int = 240, seeds: int = 3) -> None:
     for task, credit in product(KL_WEIGHTS, DISCOUNTS):
         budget = updates if credit == AT_END else updates // 3
         discount, rate = trials.tuned(task, DISCOUNTS[credit], budget)
-        stops = [stop for share in (0, 1, 2, 4, 6, 8, 16, 24) if (stop := updates * share // 24) <= budget]
-        curves = [trials.curve(task, discount, rate, seed, stops) for seed in range(seeds)]
+        stops = [stop for share in (*range(9), 16, 24) if (stop := updates * share // 24) <= budget]
+        curves = [trials.curve(task, discount, rate, seed, stops) for seed in range(FIRST_SEED, FIRST_SEED + seeds)]
         episodes, returns, kls = (
             np.array([[point[name] for point in curve] for curve in curves]) for name in ("episodes", "return", "kl")
         )

@@ -1,5 +1,7 @@
 """Speed comparisons with transformers on Hugging Face models. Both sides have random weights, in float32."""
 
+import re
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -136,10 +138,42 @@ def estimator(conditions: Conditions) -> Race:
     return Race("texts", lambda: len(ours.levels(texts)), "transformers", theirs)
 
 
+def paragraphs(tenfold: bool, conditions: Conditions) -> Race:
+    """A small Transformer rewrites paragraphs of five sentences, with a word list and no new facts, to full length."""
+    sentences = list(dict.fromkeys(pair.source for pair in load_pairs(GRAMMAR).train))[:500]
+    vocabulary, texts = SubwordVocabulary.build(sentences), [" ".join(sentences[first::100]) for first in range(100)]
+    words = {word: float(len(word) // 3) for word in re.findall("[a-z]+", " ".join(sentences))}
+
+    def agent_for(goal: Levels) -> Agent:
+        policy = Seq2SeqPolicy.from_scratch(vocabulary, goal, 2 * _LENGTH, 128)
+        policy.network.final_logits_bias[:, vocabulary.eos_id] = -30
+        return Agent(policy, 2 * _LENGTH, 0, conditions.device, "float32")
+
+    agent, free = (
+        agent_for(Levels(Readability(), words=words, facts=True, by_sentence=True)),
+        agent_for(Levels(Readability())),
+    )
+    warnings.filterwarnings("ignore", ".*ran to max_length")
+
+    def rewrite(count: int) -> int:
+        return len(agent.rewrite(texts[:count], 1))
+
+    if tenfold:
+        return Race("paragraphs", partial(rewrite, 100), "a tenth of it", partial(rewrite, 10))
+    return Race(
+        "paragraphs",
+        partial(rewrite, 100),
+        "bare sentences",
+        lambda: len(free.generate(source=sentences, target=1)) / 5,
+    )
+
+
 RACES: dict[str, Callable[[Conditions], Race]] = {
     "Sampling a 6-layer GPT-2: 32 texts": partial(sampling_gpt2, 0),
     "Sampling a 6-layer GPT-2: 64-token prompts, each for 8 texts": partial(sampling_gpt2, 64),
     "Rewriting with BART: 32 texts": rewriting_bart,
+    "Simplifying 100 paragraphs": partial(paragraphs, False),
+    "Simplifying ten times the paragraphs": partial(paragraphs, True),
     "Fine-tuning BART": fine_tuning_bart,
     "Estimating levels": estimator,
 }

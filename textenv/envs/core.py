@@ -75,7 +75,7 @@ class Core:
 
     def restart(self, rows: np.ndarray, choices: Any) -> None:
         """Begin these of the task's prompts in `rows`: one number for all, or one each."""
-        self._begin(rows, [column[choices] for column in self._prompts.tensors])
+        self._begin(rows, [column.take(choices, 0) for column in self._prompts.tensors])
 
     def pose(self, rows: np.ndarray, fresh: Episodes) -> None:
         """Begin the `fresh` episodes, which are not among the task's prompts, in `rows`."""
@@ -99,7 +99,7 @@ class Core:
         rewards = self._paid_at_once() if self._rewards.dense else np.zeros(self._size)
         if np.count_nonzero(going) == len(going):
             return rewards, None
-        endings = self._settled(rows[ended := ~going])
+        endings = self._settled(rows[ended := ~going], tokens[ended])
         paid = endings.scores.step_rewards.numpy(force=True)
         rewards[endings.rows] = paid[np.arange(len(paid)), columns[ended]]
         return rewards, endings
@@ -140,9 +140,10 @@ class Core:
         return np.where(self.live, paid.numpy(force=True).astype(float), 0)
 
     @torch.no_grad()
-    def _settled(self, rows: np.ndarray) -> Endings:
+    def _settled(self, rows: np.ndarray, last_tokens: np.ndarray) -> Endings:
         arrays = self._running.map(lambda column: column.take(rows, 0))
-        finished = arrays.map(self._tensor)
+        finished, text_lengths = arrays.map(self._tensor), arrays.lengths - ~self._goes_on[last_tokens]
+        vars(finished)["text_lengths"] = self._tensor(text_lengths)  # Known here, for a tenth of the property's cost.
         return Endings(rows, arrays, finished, self._rewards.settle(self._tensor(rows), finished), self._first_posed)
 
     @torch.no_grad()

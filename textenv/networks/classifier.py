@@ -40,8 +40,8 @@ class SentenceClassifier(nn.Module):
         return episodes.per_token(lambda rows, bucket: self.logits(bucket.ids, bucket.lengths) * bucket.last).sum(1)
 
     def logits(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        """(B, T) ids, or (B, T, V) soft one-hot vectors → (B, classes)."""
-        embeddings = tokens @ self.embedding.weight if tokens.is_floating_point() else self.embedding(tokens)
+        """(B, T) ids, or (B, T, width) in place of their embeddings → (B, classes)."""
+        embeddings = tokens if tokens.is_floating_point() else self.embedding(tokens)
         before = self.embedding.weight[self.vocabulary.eos_id].expand(len(tokens), _WINDOW - 1, -1)
         real = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
         inputs = windows(self.dropout(torch.cat([before, embeddings], dim=1)), _WINDOW)

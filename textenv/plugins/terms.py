@@ -56,7 +56,7 @@ class Term:
         return any(factor.credits_tokens for factor in self.factors)
 
     def value(self, values: Values) -> Tensor:
-        product = self.weight * values[self.factors[0]]
+        product = values[self.factors[0]] if self.weight == 1 else self.weight * values[self.factors[0]]
         for factor in self.factors[1:]:
             product = product * values[factor]
         return product

@@ -7,5 +7,15 @@ from textenv.policies.guided import GuidedPolicy
 from textenv.policies.lstm import LstmPolicy
 from textenv.policies.rewriter import GuidedRewriter
 from textenv.policies.seq2seq import Seq2SeqPolicy
+from textenv.policies.style_rewriter import StyleRewriter
 
-__all__ = ["CausalPolicy", "GatedPolicy", "GuidedPolicy", "GuidedRewriter", "LstmPolicy", "Policy", "Seq2SeqPolicy"]
+__all__ = [
+    "CausalPolicy",
+    "GatedPolicy",
+    "GuidedPolicy",
+    "GuidedRewriter",
+    "LstmPolicy",
+    "Policy",
+    "Seq2SeqPolicy",
+    "StyleRewriter",
+]

@@ -93,7 +93,9 @@ class CausalPolicy(TransformerPolicy):
         if not self.has_static_steps:
             return state, steps
         mask, shift, *cached = state
-        steps = steps + -(mask.shape[1] + steps) % _GRAPH_WIDTHS if self.replays else min(steps, _COLUMNS_RESERVED)
+        width = mask.shape[1]
+        most = max(_COLUMNS_RESERVED, width // 2)
+        steps = steps + -(width + steps) % _GRAPH_WIDTHS if self.replays else min(steps, most)
         wider = [torch.constant_pad_nd(part, (0, 0, 0, steps)) for part in cached]
         if self.replays:
             if list(map(_layout, wider)) != list(map(_layout, self._graph_caches)):

@@ -164,6 +164,7 @@ def choose(
     """(B, hidden_size) → (B, count) tokens, among those that the (B, V) mask `allowed` has."""
     if hidden.shape[0] <= policy.rows_per_projection:
         logits, keep = policy.masked_logits(hidden, allowed), recorder.add if recorder else None
-        return draw(logits, temperature, rng, count, top_p, as_graph=policy.replays, keep=keep)
+        own = logits.shape[0] > 1 and logits.is_contiguous() and not logits.requires_grad  # So no view of a weight.
+        return draw(logits, temperature, rng, count, top_p, as_graph=policy.replays, overwrite=own, keep=keep)
     parts = policy.projections(hidden, allowed)
     return torch.cat([choose(policy, part, temperature, rng, count, top_p, mask, recorder) for part, mask in parts])

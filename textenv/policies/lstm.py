@@ -47,11 +47,8 @@ class LstmPolicy(Policy):
         return self.embedding.weight if self.head_is_frozen else None
 
     def embed(self, ids: Tensor) -> Tensor:
-        """Embed tokens (the paper's e(y)), scaled up because the tied output weights are too small as LSTM inputs.
-
-        `ids` are (B, L) tokens, or (B, L, V) soft one-hot vectors.
-        """
-        return 4 * (ids @ self.embedding.weight if ids.is_floating_point() else self.embedding(ids))
+        """Embed tokens (the paper's e(y)), scaled up because the tied output weights are too small as LSTM inputs."""
+        return 4 * self.embedding(ids)
 
     def logits(self, hidden: Tensor) -> Tensor:
         weight, bias = derived(self, lambda: (self.embedding.weight, self.bias.masked_fill(self.special, -torch.inf)))

@@ -1,4 +1,4 @@
-"""The guided LSTM started from a source: the guider paper's conditional generation and its style transfer."""
+"""The guided LSTM started from a source: the guider paper's conditional generation."""
 
 import torch
 from torch import Tensor, nn
@@ -63,19 +63,10 @@ class GuidedRewriter(LstmPolicy):
         return code, *self.initial(code).float().chunk(2, dim=1), *guider
 
     def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
-        return self._advance(ids, self.embed(ids), state)
-
-    def soft_argmax(self, state: State, steps: int, temperature: float) -> Tensor:
-        """Decode greedily into (B, steps, V) one-hot tokens, with straight-through softmax gradients."""
-        ids = torch.full((len(state[0]), 1), self.vocabulary.eos_id, device=self.device)
-        embeddings, tokens = self.embed(ids), []
-        for _ in range(steps):
-            hidden, state = self._advance(ids, embeddings, state)
-            soft = (self.logits(hidden).float() / temperature).softmax(-1)
-            ids = soft.argmax(-1)
-            tokens.append(torch.zeros_like(soft).scatter_(2, ids[..., None], 1.0) + (soft - soft.detach()))
-            embeddings = self.embed(tokens[-1])
-        return torch.cat(tokens, dim=1)
+        """The source's encoding is added to every input, so that it is not forgotten."""
+        outputs, decoder_state = self.decoder(self.dropout(self.embed(ids)) + state[0][:, None], state[1:3])
+        hidden, guider_state = self._gated(self.output(self.dropout(outputs)), ids, state[3:])
+        return hidden, (state[0], *decoder_state, *guider_state)
 
     def likelihood(self, episodes: Episodes) -> Likelihood:
         """Compute the NLL and, while the guider is training, its losses."""
@@ -95,12 +86,8 @@ class GuidedRewriter(LstmPolicy):
         if self.guided:
             self.guider.requires_grad_(False)
 
-    def _advance(self, ids: Tensor, embeddings: Tensor, state: State) -> tuple[Tensor, State]:
-        """Run the decoder, adding the source's encoding to every input so that it is not forgotten."""
-        code, guider_state = state[0], state[3:]
-        outputs, decoder_state = self.decoder(self.dropout(embeddings) + code[:, None], state[1:3])
-        hidden = self.output(self.dropout(outputs))
-        if self.guided:
-            _, predictions, guider_state = self.guider(ids, guider_state)
-            hidden = hidden * self.gate(predictions)
-        return hidden, (code, *decoder_state, *guider_state)
+    def _gated(self, hidden: Tensor, ids: Tensor, state: State) -> tuple[Tensor, State]:
+        if not self.guided:
+            return hidden, state
+        _, predictions, state = self.guider(ids, state)
+        return hidden * self.gate(predictions), state

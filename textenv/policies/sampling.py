@@ -20,18 +20,20 @@ def draw(
     top_p: float = 1.0,
     *,
     as_graph: bool = False,
+    overwrite: bool = False,
     keep: Callable[[Tensor, Tensor], None] | None = None,
 ) -> Tensor:
     """(B, V) → (B, count): tokens from each row's softmax, with replacement. Temperature 0 takes the likeliest.
 
-    At any other temperature, `keep` is handed the probabilities and the tokens.
+    At any other temperature, `keep` is handed the probabilities and the tokens. `overwrite` lets the probabilities take
+    the logits' memory: on a CPU, fresh pages for them cost more than the softmax does.
     """
     if not 0 <= temperature < math.inf:
         raise InputError(f"The temperature is 0 or more, not {temperature}.")
     if temperature < 1e-6:
         return logits.argmax(-1, keepdim=True).expand(-1, count)
     arguments = logits, temperature, uniforms(generator, logits.device, logits.shape[0], count), top_p
-    return replay(_sample, *arguments) if as_graph and not keep else _sample(*arguments, keep)
+    return replay(_sample, *arguments) if as_graph and not keep else _sample(*arguments, overwrite, keep)
 
 
 def _sample(
@@ -39,9 +41,11 @@ def _sample(
     temperature: float,
     uniform: Tensor,
     top_p: float,
+    overwrite: bool = False,
     keep: Callable[[Tensor, Tensor], None] | None = None,
 ) -> Tensor:
-    probabilities = (logits if temperature == 1 else logits.float() / temperature).softmax(-1, dtype=torch.float32)
+    logits = logits.float() if temperature == 1 else logits.float() / temperature
+    probabilities = torch.softmax(logits, -1, out=logits if overwrite else None)
     tokens = _pick(probabilities if top_p == 1 else nucleus(probabilities, top_p), uniform)
     if keep:
         keep(probabilities, tokens)

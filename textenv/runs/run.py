@@ -29,7 +29,7 @@ from textenv.tokenization.pretrained import PretrainedVocabulary
 from textenv.tokenization.subwords import SubwordVocabulary
 from textenv.tokenization.vocabulary import Vocabulary, WordVocabulary
 
-FORMAT = 3
+FORMAT = 4
 LOCK_FILE = ".textenv.lock"
 _WEIGHTS = ("policy", "pretrained", "guider", "discriminator", "value", "estimator", "classifier", "goal")
 _FILES = (

@@ -18,6 +18,7 @@ _NETWORKS = {
     "lstm": "policies.lstm:LstmPolicy",
     "guided-lstm": "policies.guided:GuidedPolicy",
     "guided-rewriter": "policies.rewriter:GuidedRewriter",
+    "style-rewriter": "policies.style_rewriter:StyleRewriter",
     "causal": "policies.causal:CausalPolicy",
     "gated": "policies.gated:GatedPolicy",
     "guider": "networks.guider:Guider",

@@ -1,11 +1,14 @@
+import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from stable_baselines3 import PPO
+from torch.distributions import Categorical, kl_divergence
 
 from textenv.agents import (
     SIMPLIFY_PRESETS,
@@ -20,12 +23,17 @@ from textenv.agents import (
     train_transfer,
 )
 from textenv.agents.benchmark import Benchmark
-from textenv.agents.recipes.soft_argmax import style_entropy
-from textenv.data import Corpus, load_levels, load_styles
+from textenv.agents.recipes.soft_argmax import soft_argmax, style_divergence
+from textenv.data import Corpus, Example, load_levels, load_styles
 from textenv.data.style_swaps import StyleSwaps
 from textenv.errors import InputError
 from textenv.metrics import level_errors
+from textenv.policies import GuidedRewriter, StyleRewriter
+from textenv.policies.decoding import complete
+from textenv.runs import Run
 from textenv.tasks.pairs import demonstrations
+from textenv.tasks.styles import Styles
+from textenv.tokenization.vocabulary import WordVocabulary
 
 BRIEF = MleSettings(steps=3, batch_size=4)
 pytestmark = pytest.mark.filterwarnings("ignore:.*ran to max_length")
@@ -75,19 +83,61 @@ def test_the_papers_form_learns_to_change_the_style(styles, tmp_path, model):
     assert np.mean(["awful" in text or "nasty" in text for text in outputs]) > 0.7
 
 
-def test_soft_argmax_writes_the_greedy_text_and_has_a_gradient(styles, tmp_path):
-    settings = TransferSettings(model="guided-lstm", width=16, mle=BRIEF, rl_steps=1, reward="guider + style")
-    agent = Reinforce.load(train_transfer(tmp_path, styles, settings))
-    policy, start = agent.policy, agent.policy.goal.pose(agent.policy.vocabulary, styles["glad"][:3], "cross", 12)
-    tokens = policy.soft_argmax(policy.begin(start, policy.prior(3)), 12, 0.5)
-    assert list(map(policy.vocabulary.decode, tokens.argmax(2).tolist())) == agent.write(start, 0).texts
-    assert torch.autograd.grad(tokens[:, -1, 5].sum(), policy.initial.weight)[0].abs().sum() > 0
+@pytest.fixture(params=[True, False])
+def style_rewriter(request, styles):
+    vocabulary = WordVocabulary.build([text for texts in styles.values() for text in texts])
+    return StyleRewriter(vocabulary, Styles(list(styles)), 16, guided=request.param).eval()
 
 
-def test_the_regulariser_is_the_entropy():
-    classifier, codes = torch.nn.Linear(4, 3), torch.randn(5, 4)
-    expected = torch.distributions.Categorical(logits=classifier(codes)).entropy().mean()
-    torch.testing.assert_close(style_entropy(codes, classifier), expected)
+def test_soft_argmax_has_the_greedy_tokens_value_and_the_softmaxs_gradient(style_rewriter, styles):
+    policy, table = style_rewriter, torch.randn(len(style_rewriter.vocabulary), 3)
+    greedy = complete(policy, policy.goal.pose(policy.vocabulary, [*styles["glad"][:2], "tea"], "cross", 12), 0)
+    embeddings = soft_argmax(policy, greedy, table, 0.5)
+    torch.testing.assert_close(embeddings, table[greedy.ids])
+    logits = policy.logits(policy.hidden_states(greedy, policy.prior(3)))[greedy.written]
+    assert logits.argmax(1).equal(greedy.ids[greedy.written])
+    means = (2 * logits).softmax(1) @ table
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), policy.output.weight) for each in (embeddings, means)))
+
+
+def test_the_code_is_the_sum_of_the_held_tokens_each_rolled_by_its_position(style_rewriter, styles):
+    policy = style_rewriter
+    policy.selector.weight.normal_(std=3)
+    start = policy.goal.pose(policy.vocabulary, ["tea was great", styles["glad"][0]], "cross", 12)
+    ids, kept = policy.selection(start)
+    assert 0 < (kept[1, :-1] > 0.5).sum() < ids.shape[1] - 1
+    for row, length in enumerate(start.source_lengths.tolist()):
+        held = [place for place in range(length) if kept[row, place] > 0.5] + [length]
+        assert ids[row, length] == policy.vocabulary.eos_id
+        expected = sum(policy.embed(ids[row, place]).roll(place) for place in held)
+        torch.testing.assert_close(policy.encode(start)[row], expected)
+
+
+def test_the_regulariser_is_least_at_the_highest_entropy():
+    logits, uniform = torch.randn(5, 3), Categorical(logits=torch.zeros(3))
+    torch.testing.assert_close(style_divergence(logits), kl_divergence(uniform, Categorical(logits=logits)).mean())
+    assert style_divergence(torch.ones(2, 3)).item() == pytest.approx(0, abs=1e-6)
+
+
+def test_the_papers_form_of_format_4_opens_whole_and_resumes(tmp_path):
+    run = Run(shutil.copytree(Path(__file__).parents[2] / "fixtures/format-4", tmp_path / "run"))
+    expected = json.loads((run.path / "expected.json").read_text())
+    real = demonstrations(run.vocabulary, run.goal(), [Example(*pair) for pair in expected["pairs"]], run.max_length)
+    assert run.policy().held_out_nll(real) == pytest.approx(expected["nll"], abs=1e-3)
+    settings = replace(TransferSettings.of(run), rl_steps=1)
+    assert train_transfer(run.path, expected["data"], settings, resume=True).state()["step"] == 1
+
+
+def test_the_papers_form_of_format_3_goes_on_with_its_own_network_unless_it_stopped_early(tmp_path):
+    run = Run(shutil.copytree(Path(__file__).parents[2] / "fixtures/format-3/transfer", tmp_path / "run"))
+    expected = json.loads((run.path / "expected.json").read_text())
+    real = demonstrations(run.vocabulary, run.goal(), [Example(*pair) for pair in expected["pairs"]], run.max_length)
+    assert run.policy().held_out_nll(real) == pytest.approx(expected["nll"], abs=1e-3)
+    settings = replace(TransferSettings.of(run), rl_steps=1)
+    assert type(train_transfer(run.path, expected["data"], settings, resume=True).policy()) is GuidedRewriter
+    run.save_state({"finished": ["classifier", "mle"]})
+    with pytest.raises(InputError, match="earlier method"):
+        train_transfer(run.path, expected["data"], settings, resume=True)
 
 
 def test_the_papers_loss_is_the_reward_times_the_mean_log_probability(simplifier, pairs):

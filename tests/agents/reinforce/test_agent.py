@@ -63,7 +63,7 @@ def test_the_gradient_is_that_of_the_objective_summed_over_every_possible_text(b
 
 
 def test_the_papers_policy_gradient_is_q_times_the_score_function(run):
-    reward = GuiderMatching(run, centred=False) * Discriminator(run, probability=True)
+    reward = GuiderMatching(run, centred=False, discount=0.25) * Discriminator(run, probability=True)
     envs = gym.make_vec(ID, 6, tokenizer=run, reward=reward)
     agent = Reinforce(envs, run, baseline="none", kl=0, normalize=False, device="cpu")
     rollout = agent.collector.collect(agent.policy, 6, seed=0)
@@ -144,7 +144,7 @@ class TestWrappers:
     def test_stepping_through_a_harmless_wrapper_gives_what_whole_episodes_give(self, run, mode):
         keywords = {
             "tokenizer": run,
-            "reward": "guider + discriminator",
+            "reward": "guider(discount=0.25) + discriminator",
             "prompts": ["a happy"],
             "autoreset_mode": mode,
         }

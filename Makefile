@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # `make TORCH=torch==2.13.0 ...` picks a build of PyTorch.
 TORCH ?= torch
 
-.PHONY: demo test lint speed install
+.PHONY: demo test lint speed gpu install
 
 demo: install
 	$(BIN)/textenv train generate --out runs/demo --overwrite --reward "validity + 0.1 * guider + 0.3 * discriminator" \
@@ -22,6 +22,10 @@ lint: install
 speed: install
 	$(BIN)/pip install --quiet --editable ".[speed]"
 	$(BIN)/textenv speed
+
+gpu: speed
+	$(BIN)/python -m pytest -m cuda
+	$(BIN)/python scripts/experiments/against_trl.py --model Qwen/Qwen2.5-0.5B --precision bfloat16
 
 install: $(VENV)/installed
 

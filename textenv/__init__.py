@@ -2,7 +2,7 @@
 
 import gymnasium
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 for _name in ("Generate", "Simplify", "Transfer"):
     _classes = f"textenv.envs.{_name.lower()}:{_name}"

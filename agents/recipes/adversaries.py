@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cache, partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,33 +14,84 @@ from textenv.agents.recipes.recipe import Recipe
 from textenv.agents.recipes.supervised import Batches, SupervisedTrainer
 from textenv.backend import distributed
 from textenv.backend.optimization import schedule
-from textenv.backend.seeding import seeded_per_process
+from textenv.backend.seeding import seeded, seeded_per_process
 from textenv.episodes import Episodes
 from textenv.metrics.intervals import Metrics
-from textenv.networks import Guider
+from textenv.networks import Guider, SentenceClassifier
+from textenv.policies import LstmPolicy, Policy
 from textenv.policies.decoding import generate
+from textenv.policies.features import FrozenFeatures, PretrainedClassifier, PretrainedGuider
 from textenv.rewards import Discriminator
+from textenv.tokenization.vocabulary import Vocabulary
 
 Samples = Callable[[int], Episodes]
 """This process's share of the policy's texts for an update."""
-_BATCH, _RATE, _SHARPNESS = 128, 1.5e-3, 2.0
+_BATCH, _RATE, _SHARPNESS, _COSTLY_BATCHES = 128, 1.5e-3, 2.0, 100
 _MODELLING_SHARE = 0.03
 """Beside the contrast. At full weight, the losses on real text alone drown it out."""
 
 
-def samples_of(recipe: Recipe, distinct_batches: int) -> Samples:
-    """The batches repeat after `distinct_batches`, which saves sampling and reading them with a large model."""
+def train_rewards(
+    recipe: Recipe,
+    train: Episodes,
+    validation: Episodes,
+    frozen: FrozenFeatures | None,
+    width: int,
+    discriminator_steps: int,
+    guider_steps: int,
+) -> None:
+    """Train the discriminator and, given steps, the reward's guider, on the same samples of the pre-trained policy."""
+    policy: Any = recipe.policy
+    vocabulary, seed = policy.vocabulary, recipe.settings.seed
+    samples = _samples_of(recipe, costly=bool(frozen or policy.pretrained))
+    with seeded(seed, "discriminator"):
+        classifier = PretrainedClassifier(vocabulary, frozen, width) if frozen else _small_classifier(policy, width)
+    discriminator = Discriminator(classifier.to(policy.device), data=recipe.corpus)
+    recipe.phases.once(
+        "discriminator", partial(_train_discriminator, recipe, discriminator, samples, discriminator_steps)
+    )
 
-    @cache
+    def contrast() -> None:
+        with seeded(seed, "guider"):
+            guider = PretrainedGuider(vocabulary, frozen, (width + 1) // 2) if frozen else deepcopy(policy.guider)
+        known = train[~policy.special.cpu()[train.ids].logical_and(train.written).any(1)]  # <unk> gives real text away.
+        train_guider(recipe, guider.to(policy.device), known if len(known) else train, guider_steps, samples)
+        guider.calibrate(validation)
+        recipe.run.save("guider", guider)
+
+    if guider_steps:
+        recipe.phases.once("contrast", contrast)
+
+
+def untrained_discriminator(vocabulary: Vocabulary) -> dict[str, SentenceClassifier]:
+    """A stand-in, for trying a reward before any training."""
+    discriminator = SentenceClassifier(vocabulary, 1)
+    discriminator.updates += 1
+    return {"discriminator": discriminator}
+
+
+def _small_classifier(policy: Policy, width: int) -> SentenceClassifier:
+    """It starts from an LSTM's own embeddings."""
+    classifier = SentenceClassifier(policy.vocabulary, width)
+    if isinstance(policy, LstmPolicy):
+        embeddings = policy.embedding.weight.detach()
+        classifier.embedding.load_state_dict({"weight": embeddings / (2 * embeddings.std())})
+    return classifier
+
+
+def _samples_of(recipe: Recipe, *, costly: bool) -> Samples:
+    """Batches that are `costly` to sample or to read are kept, and repeat."""
+
     def batch(number: int) -> Episodes:
         with seeded_per_process(recipe.settings.seed, "samples", number):
             prompts = [""] * math.ceil(_BATCH / distributed.size())
             return generate(recipe.policy, prompts, recipe.max_length)
 
-    return lambda step: batch(step % distinct_batches)
+    kept = cache(batch)
+    return (lambda step: kept(step % _COSTLY_BATCHES)) if costly else batch
 
 
-def train_discriminator(recipe: Recipe, discriminator: Discriminator, samples: Samples, steps: int) -> None:
+def _train_discriminator(recipe: Recipe, discriminator: Discriminator, samples: Samples, steps: int) -> None:
     def update(step: int) -> Metrics:
         schedule(discriminator.optimizer, _RATE, step, steps)
         fake = samples(step)

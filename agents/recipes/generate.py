@@ -1,16 +1,14 @@
 """The guider GAN's recipe (Algorithm 1 of Zhang et al. 2020): likelihood, then a discriminator, then REINFORCE."""
 
 import math
-import sys
 from contextlib import nullcontext
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, cast
 
 from torch import Tensor
 
-from textenv.agents.recipes.adversaries import samples_of, train_discriminator, train_guider
+from textenv.agents.recipes.adversaries import train_guider, train_rewards, untrained_discriminator
 from textenv.agents.recipes.base import Training, with_validation
 from textenv.agents.recipes.mle import MAX_STEPS, MleSettings, Pretrainer
 from textenv.agents.recipes.phases import BestWeights, Stateful
@@ -22,24 +20,23 @@ from textenv.data.files import PathArgument
 from textenv.episodes import Episodes
 from textenv.errors import InputError, require
 from textenv.metrics.intervals import Metrics
-from textenv.networks import SentenceClassifier
 from textenv.networks.word_vectors import built_on, word_vectors
 from textenv.policies import CausalPolicy, GatedPolicy, GuidedPolicy, LstmPolicy, Policy
-from textenv.policies.features import FrozenFeatures, PretrainedClassifier, PretrainedGuider
+from textenv.policies.features import FrozenFeatures
 from textenv.rewards import Discriminator
 from textenv.runs import Run
 from textenv.runs.loading import load_policy, run_of
 from textenv.tasks import GenerationTask
 from textenv.tasks.base import checked_length, fitting_length
 from textenv.tokenization.rows import Rows
-from textenv.tokenization.vocabulary import Vocabulary, WordVocabulary
+from textenv.tokenization.vocabulary import WordVocabulary
 
 _VALIDATION_SENTENCES = 2000
 _NATS_TOLERATED = 0.1
 NONE, WORD_VECTORS = "none", "distilbert/distilgpt2"
 _FEWEST_FOR_VECTORS, _LSTM_RATE = 1000, 1.5e-4
 _GATE_STEPS = _CONTRAST_STEPS = 300
-_BATCHES_UNDER_FEATURES, _TEXTS_TO_STANDARDISE = 100, 256
+_TEXTS_TO_STANDARDISE = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,12 +141,13 @@ def train_generate(
         vectors, frozen = _pretrained_parts(settings, train)
         recipe = Recipe(training, settings, corpus, policy, length)
         recipe.set_task(GenerationTask, data=corpus, reward=settings.reward_expression())
-        recipe.dry_run(train, lambda: _untrained_discriminator(vocabulary), data=Corpus(corpus.train[:1000]))
+        recipe.dry_run(train, lambda: untrained_discriminator(vocabulary), data=Corpus(corpus.train[:1000]))
         recipe.open()
         if isinstance(policy, GatedPolicy):
             _train_gate_guider(recipe, policy, train, settings.mle.steps or _GATE_STEPS)
         recipe.before_rl(lambda: _pretrain(recipe, settings, train, validation, vectors))
-        _train_rewards(recipe, settings, train, validation, frozen)
+        steps = settings.discriminator_steps, settings.guider * (settings.guider_steps or 0)
+        train_rewards(recipe, train, validation, frozen, settings.width, *steps)
         if settings.rl_steps:
             _reinforce(recipe, validation)
         return recipe.run
@@ -198,49 +196,6 @@ def _train_gate_guider(recipe: Recipe, policy: GatedPolicy, train: Episodes, ste
 
     if not recipe.phases.once("guider", train_and_save):
         policy.guider.load_state_dict(cast(GatedPolicy, recipe.run.policy()).guider.state_dict())
-
-
-def _train_rewards(
-    recipe: Recipe, settings: GenerateSettings, train: Episodes, validation: Episodes, frozen: FrozenFeatures | None
-) -> None:
-    """Train the discriminator and the reward's guider, on the same samples of the pre-trained policy."""
-    policy: Any = recipe.policy
-    vocabulary, costly = policy.vocabulary, frozen or policy.pretrained
-    samples = samples_of(recipe, _BATCHES_UNDER_FEATURES if costly else sys.maxsize)
-    with seeded(settings.seed, "discriminator"):
-        classifier = PretrainedClassifier(vocabulary, frozen, settings.width) if frozen else _small_classifier(recipe)
-    discriminator = Discriminator(classifier.to(policy.device), data=recipe.corpus)
-    recipe.phases.once(
-        "discriminator", lambda: train_discriminator(recipe, discriminator, samples, settings.discriminator_steps)
-    )
-
-    def contrast(steps: int) -> None:
-        with seeded(settings.seed, "guider"):
-            guider = (
-                PretrainedGuider(vocabulary, frozen, (settings.width + 1) // 2) if frozen else deepcopy(policy.guider)
-            )
-        known = train[~policy.special.cpu()[train.ids].logical_and(train.written).any(1)]  # <unk> gives real text away.
-        train_guider(recipe, guider.to(policy.device), known if len(known) else train, steps, samples)
-        guider.calibrate(validation)
-        recipe.run.save("guider", guider)
-
-    if settings.guider and settings.guider_steps:
-        recipe.phases.once("contrast", partial(contrast, settings.guider_steps))
-
-
-def _small_classifier(recipe: Recipe) -> SentenceClassifier:
-    """It starts from an LSTM's own embeddings."""
-    classifier = SentenceClassifier(recipe.vocabulary, cast(GenerateSettings, recipe.settings).width)
-    if isinstance(recipe.policy, LstmPolicy):
-        embeddings = recipe.policy.embedding.weight.detach()
-        classifier.embedding.load_state_dict({"weight": embeddings / (2 * embeddings.std())})
-    return classifier
-
-
-def _untrained_discriminator(vocabulary: Vocabulary) -> dict[str, SentenceClassifier]:
-    discriminator = SentenceClassifier(vocabulary, 1)
-    discriminator.updates += 1
-    return {"discriminator": discriminator}
 
 
 def _reinforce(recipe: Recipe, validation: Episodes) -> None:

@@ -17,7 +17,6 @@ import tyro
 from textenv.agents import Reinforce
 from textenv.backend.devices import resolve_device
 from textenv.metrics.pretrained import TextClassifier
-from textenv.runs.loading import load_vocabulary
 from textenv.scripts.speed.machine import describe_machine
 
 PROMPTS = [f"The {thing} {verb}" for thing in ("movie", "food", "hotel", "book") for verb in ("was", "felt", "seemed")]
@@ -57,13 +56,7 @@ class Contest:
             print(f"| {name} | {rates} | {learned} | {kl:.1f} | {fmean(lengths):.1f} |", flush=True)
 
     def _ours(self, reward: Callable[..., Any]) -> float:
-        (prompt_length,) = {len(row) for row in load_vocabulary(self.model).encode_all(PROMPTS)}
-        keywords = {
-            "tokenizer": self.model,
-            "prompts": PROMPTS,
-            "reward": reward,
-            "max_length": prompt_length + _TOKENS,
-        }
+        keywords = {"tokenizer": self.model, "prompts": PROMPTS, "reward": reward, "max_new_tokens": _TOKENS}
         envs = gym.make_vec("textenv/Generate-v0", _COMPLETIONS, **keywords)  # type: ignore[arg-type]
         settings: dict[str, Any] = {"learning_rate": self.learning_rate, "kl": self.kl, "samples_per_prompt": _GROUP}
         agent = Reinforce(envs, self.model, seed=0, precision=self.precision, normalize=False, **settings)

@@ -98,7 +98,7 @@ def test_the_gradient_is_that_of_the_masked_policys_return_less_its_kl(wrapped, 
     envs = gym.wrappers.vector.RecordEpisodeStatistics(envs) if wrapped else envs
     agent = Reinforce(envs, policy, kl=0.5, normalize=False, micro_batch_size=micro_batch_size, seed=0)
     reference = policy.frozen_copy()
-    policy.bias.data[A] = 0.5
+    policy.bias.requires_grad_().data[A] = 0.5
     agent.loss(agent.collector.collect(policy, 10_000, seed=0))[0].backward()
     texts = [words for count in range(1, 5) for words in product((A, B, C), repeat=count)]
     exact = 0

@@ -55,7 +55,7 @@ class Task(ABC):
         tokenizer: A run folder, a Hugging Face tokenizer or a vocabulary. The default is the words of `data`.
         max_length: The most tokens in an episode, prompt and end token included. The default is the run's, or one
             that fits the data.
-        device: Where the episodes and the rewards' models live.
+        device: Where the rewards' models live, and the episodes that they are given.
 
     Attributes:
         run: The run that `tokenizer` names, if it names one.

@@ -17,7 +17,7 @@ def test_discounting_equals_the_sum(discount):
 
 def test_q_is_the_discounted_matching_reward_times_the_discriminator(run, corpus):
     real = Episodes.from_texts(run.vocabulary, corpus.test[:4])
-    guider, discriminator = GuiderMatching(run, centred=False), Discriminator(run, probability=True)
+    guider, discriminator = GuiderMatching(run, centred=False, discount=0.25), Discriminator(run, probability=True)
     r_g, r_f = guider.score(real).token_rewards, discriminator.score(real).total
     matching = torch.tensor(
         [[sum(0.25 ** (i - t) * r[i] for i in range(t, len(r))) for t in range(len(r))] for r in r_g]

@@ -36,7 +36,7 @@ def gradient(value, policy):
         [
             part.flatten()
             for part in torch.autograd.grad(
-                value, [*policy.decoder.parameters(), *policy.output.parameters(), policy.bias]
+                value, [*policy.decoder.parameters(), *policy.output.parameters()]
             )
         ]
     )
@@ -57,7 +57,7 @@ def test_the_gradient_is_that_of_the_objective_summed_over_every_possible_text(b
     hidden, _ = policy(policy.inputs(every.ids)[:, :-1], policy.start(policy.prior(len(every))))
     entropies = torch.distributions.Categorical(logits=policy.logits(hidden).clamp(min=-100)).entropy() * every.written
     objective += 0.3 * (log_p.exp().detach() * entropies.sum(1)).sum()
-    loss, _ = agent.loss(agent.collector.collect(agent.policy, 40_000, seed=0))
+    loss, _ = agent.loss(agent.collector.collect(agent.policy, 40_000, seed=0, keep=True))
     exact, estimate = gradient(objective, policy), gradient(-loss, agent.policy)
     assert (estimate - exact).norm() < 0.06 * exact.norm()
 

@@ -267,7 +267,8 @@ def test_checkpointing_is_refused_where_it_would_do_nothing(run):
 def test_a_reference_stored_in_bfloat16_computes_what_the_policy_does(chat_model):
     agent = Reinforce(make(chat_model), chat_model, precision="bfloat16")
     assert torch.bfloat16 in {weight.dtype for weight in agent.state_dict()["reference"].values()}
-    assert agent.update().figures["kl"] == 0
+    assert agent.loss(agent.collector.collect(agent.policy, 16, 0))[1]["kl"] == 0
+    assert agent.update().figures["kl"] == pytest.approx(0, abs=0.02)  # The sampler rounds otherwise.
     assert {weight.dtype for weight in agent.policy.parameters()} == {torch.float32}
 
 

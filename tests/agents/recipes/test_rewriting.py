@@ -119,25 +119,19 @@ def test_the_regulariser_is_least_at_the_highest_entropy():
     assert style_divergence(torch.ones(2, 3)).item() == pytest.approx(0, abs=1e-6)
 
 
-def test_the_papers_form_of_format_4_opens_whole_and_resumes(tmp_path):
-    run = Run(shutil.copytree(Path(__file__).parents[2] / "fixtures/format-4", tmp_path / "run"))
+@pytest.mark.parametrize(("fixture", "network"), [("format-3/transfer", GuidedRewriter), ("format-4", StyleRewriter)])
+def test_a_saved_run_of_the_papers_form_opens_whole_and_resumes_with_its_own_network(tmp_path, fixture, network):
+    run = Run(shutil.copytree(Path(__file__).parents[2] / "fixtures" / fixture, tmp_path / "run"))
     expected = json.loads((run.path / "expected.json").read_text())
     real = demonstrations(run.vocabulary, run.goal(), [Example(*pair) for pair in expected["pairs"]], run.max_length)
     assert run.policy().held_out_nll(real) == pytest.approx(expected["nll"], abs=1e-3)
     settings = replace(TransferSettings.of(run), rl_steps=1)
-    assert train_transfer(run.path, expected["data"], settings, resume=True).state()["step"] == 1
-
-
-def test_the_papers_form_of_format_3_goes_on_with_its_own_network_unless_it_stopped_early(tmp_path):
-    run = Run(shutil.copytree(Path(__file__).parents[2] / "fixtures/format-3/transfer", tmp_path / "run"))
-    expected = json.loads((run.path / "expected.json").read_text())
-    real = demonstrations(run.vocabulary, run.goal(), [Example(*pair) for pair in expected["pairs"]], run.max_length)
-    assert run.policy().held_out_nll(real) == pytest.approx(expected["nll"], abs=1e-3)
-    settings = replace(TransferSettings.of(run), rl_steps=1)
-    assert type(train_transfer(run.path, expected["data"], settings, resume=True).policy()) is GuidedRewriter
-    run.save_state({"finished": ["classifier", "mle"]})
-    with pytest.raises(InputError, match="earlier method"):
-        train_transfer(run.path, expected["data"], settings, resume=True)
+    resumed = train_transfer(run.path, expected["data"], settings, resume=True)
+    assert (type(resumed.policy()), resumed.state()["step"]) == (network, 1)
+    if network is GuidedRewriter:
+        run.save_state({"finished": ["classifier", "mle"]})
+        with pytest.raises(InputError, match="earlier method"):
+            train_transfer(run.path, expected["data"], settings, resume=True)
 
 
 def test_the_papers_loss_is_the_reward_times_the_mean_log_probability(simplifier, pairs):

@@ -35,9 +35,7 @@ def gradient(value, policy):
     return torch.cat(
         [
             part.flatten()
-            for part in torch.autograd.grad(
-                value, [*policy.decoder.parameters(), *policy.output.parameters()]
-            )
+            for part in torch.autograd.grad(value, [*policy.decoder.parameters(), *policy.output.parameters()])
         ]
     )
 

@@ -146,8 +146,8 @@ def train_generate(
         if isinstance(policy, GatedPolicy):
             _train_gate_guider(recipe, policy, train, settings.mle.steps or _GATE_STEPS)
         recipe.before_rl(lambda: _pretrain(recipe, settings, train, validation, vectors))
-        steps = settings.discriminator_steps, settings.guider * (settings.guider_steps or 0)
-        train_rewards(recipe, train, validation, frozen, settings.width, *steps)
+        guider_steps = (settings.guider_steps or 0) if settings.guider else 0
+        train_rewards(recipe, train, validation, frozen, settings.width, settings.discriminator_steps, guider_steps)
         if settings.rl_steps:
             _reinforce(recipe, validation)
         return recipe.run

@@ -23,7 +23,7 @@ _SHARE_BEFORE_STYLE = 0.3
 class SoftArgmaxTrainer(SupervisedTrainer):
     """Keeps a policy reconstructing `real`, while its code loses the style and its rewrites gain the other one.
 
-    The rewrites are judged only once the code has lost most of the style. Before that, the cheapest way to sway the
+    The rewrites are judged only once the code has begun to leave words out. Before that, the cheapest way to sway the
     classifier is to garble the words that the decoder is least sure of.
 
     Args:

@@ -143,7 +143,7 @@ class Core:
     def _settled(self, rows: np.ndarray, last_tokens: np.ndarray) -> Endings:
         arrays = self._running.map(lambda column: column.take(rows, 0))
         finished, text_lengths = arrays.map(self._tensor), arrays.lengths - ~self._goes_on[last_tokens]
-        vars(finished)["text_lengths"] = self._tensor(text_lengths)  # Known here, for a tenth of the property's cost.
+        vars(finished)["text_lengths"] = self._tensor(text_lengths)  # Known here, and costly to work out again.
         return Endings(rows, arrays, finished, self._rewards.settle(self._tensor(rows), finished), self._first_posed)
 
     @torch.no_grad()
